@@ -1,0 +1,215 @@
+//! The servers that scenarios have asked for, and the steps of their lives.
+//!
+//! Invariant: a server is listed before it starts, so `close` finds it even if its start was
+//! cancelled.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::server::{Host, Maker, Role, Server, Signal, Spec};
+
+/// Generous, because several JVMs may be starting on two busy cores.
+const PATIENCE: Duration = Duration::from_secs(150);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const BOOT_LINE: &str = "boot success";
+const TAIL_LINES: usize = 30;
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Makers {
+    /// Whose broker to start
+    #[arg(long, default_value = "ours")]
+    pub broker: Maker,
+    /// Whose nameserver to start
+    #[arg(long, default_value = "ours")]
+    pub namesrv: Maker,
+}
+
+impl Makers {
+    pub fn include(self, maker: Maker) -> bool {
+        self.broker == maker || self.namesrv == maker
+    }
+}
+
+pub struct Cluster<H: Host> {
+    host: H,
+    makers: Makers,
+    last_id: Cell<u32>,
+    members: RefCell<BTreeMap<u32, SharedMember<H::Server>>>,
+}
+
+type SharedMember<S> = Rc<Mutex<Member<S>>>;
+
+impl<H: Host> Cluster<H> {
+    pub fn new(host: H, makers: Makers) -> Self {
+        Self {
+            host,
+            makers,
+            last_id: Cell::new(0),
+            members: RefCell::default(),
+        }
+    }
+
+    pub async fn start(&self, role: Role, settings: &[&str]) -> Result<(u32, SocketAddr)> {
+        let maker = match role {
+            Role::Namesrv => self.makers.namesrv,
+            Role::Broker => self.makers.broker,
+        };
+        let spec = Spec::new(role, maker, settings)?;
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        let server = self.host.create(id, &spec).await?;
+        let address = server.address();
+        let member = Rc::new(Mutex::new(Member {
+            name: format!("{role} {id} ({maker}, {address})"),
+            maker,
+            server,
+            state: State::Down,
+            crashed: false,
+        }));
+        self.members.borrow_mut().insert(id, Rc::clone(&member));
+        member.lock().await.boot().await?;
+        Ok((id, address))
+    }
+
+    pub async fn resume(&self, id: u32) -> Result<()> {
+        self.member(id)?.lock().await.boot().await
+    }
+
+    pub async fn end(&self, id: u32, signal: Signal) -> Result<()> {
+        self.member(id)?.lock().await.end(signal).await
+    }
+
+    pub async fn remove(&self, id: u32) -> Result<()> {
+        self.member(id)?.lock().await.remove().await
+    }
+
+    /// Removes every server and passes `outcome` on, or fails if a server had died unasked.
+    /// Any failure is preceded by the end of each server's log.
+    pub async fn close(self, mut outcome: Result<()>) -> Result<()> {
+        let mut tails = String::new();
+        for member in self.members.into_inner().into_values() {
+            let mut member = member.lock().await;
+            outcome = outcome.and(member.remove().await);
+            if member.crashed {
+                outcome = outcome.and(Err(anyhow::anyhow!("{} died unasked", member.name)));
+            }
+            if let State::Removed { log_tail } = &member.state {
+                tails += &format!("---- {}\n{log_tail}\n", member.name);
+            }
+        }
+        if outcome.is_err() {
+            eprint!("{tails}");
+        }
+        let closed = self.host.close().await;
+        if let (Err(_), Err(error)) = (&outcome, &closed) {
+            eprintln!("cannot clean up: {error:#}");
+        }
+        outcome.and(closed)
+    }
+
+    fn member(&self, id: u32) -> Result<SharedMember<H::Server>> {
+        let member = self.members.borrow().get(&id).cloned();
+        member.with_context(|| format!("there is no server {id}"))
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum State {
+    Down,
+    Up,
+    Removed { log_tail: String },
+}
+
+struct Member<S> {
+    name: String,
+    maker: Maker,
+    server: S,
+    state: State,
+    crashed: bool,
+}
+
+impl<S: Server> Member<S> {
+    async fn boot(&mut self) -> Result<()> {
+        ensure!(self.state == State::Down, "{} is not stopped", self.name);
+        let earlier_boots = self.server.log().await?.matches(BOOT_LINE).count();
+        self.server.start().await?;
+        let booted = async {
+            loop {
+                // In this order, so that the log of a server that has exited is whole.
+                let exit_code = self.server.exit_code().await?;
+                let log = self.server.log().await?;
+                if let Some(code) = exit_code {
+                    bail!("exited with {code}: {}", tail(&log));
+                }
+                if log.matches(BOOT_LINE).count() > earlier_boots {
+                    return Ok(());
+                }
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        patiently(booted)
+            .await
+            .with_context(|| format!("{} did not boot", self.name))?;
+        self.state = State::Up;
+        Ok(())
+    }
+
+    async fn end(&mut self, signal: Signal) -> Result<()> {
+        ensure!(self.state == State::Up, "{} is not running", self.name);
+        self.notice_crash().await?;
+        ensure!(self.state == State::Up, "{} had died already", self.name);
+        self.state = State::Down;
+        self.server.signal(signal).await?;
+        let exited = async {
+            loop {
+                if let Some(code) = self.server.exit_code().await? {
+                    return Ok(code);
+                }
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        let code = patiently(exited)
+            .await
+            .with_context(|| format!("{} did not exit", self.name))?;
+        // A JVM reports the signal even after a clean stop.
+        if let (Maker::Ours, Signal::Terminate) = (self.maker, signal) {
+            ensure!(code == 0, "{} stopped with exit code {code}", self.name);
+        }
+        Ok(())
+    }
+
+    async fn remove(&mut self) -> Result<()> {
+        if matches!(self.state, State::Removed { .. }) {
+            return Ok(());
+        }
+        self.notice_crash().await?;
+        let log_tail = tail(&self.server.log().await?);
+        self.state = State::Removed { log_tail };
+        patiently(self.server.remove()).await
+    }
+
+    async fn notice_crash(&mut self) -> Result<()> {
+        if self.state == State::Up && self.server.exit_code().await?.is_some() {
+            self.state = State::Down;
+            self.crashed = true;
+        }
+        Ok(())
+    }
+}
+
+async fn patiently<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    let result = timeout(PATIENCE, step).await;
+    result.with_context(|| format!("gave up after {PATIENCE:?}"))?
+}
+
+fn tail(log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+}

@@ -1,0 +1,77 @@
+//! The control port, through which scenarios start and stop servers.
+//!
+//! A connection carries one request line and one reply line, of TAB-separated words:
+//!
+//! ```text
+//! start-namesrv [key=value ...]    ok <id> <host:port>
+//! start-broker  [key=value ...]    ok <id> <host:port>
+//! stop | kill | resume | remove <id>    ok
+//! ```
+//!
+//! A failure is answered with `error <text>`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+
+use crate::cluster::Cluster;
+use crate::server::{Host, Role, Signal};
+
+const MAX_REQUEST_BYTES: u64 = 64 * 1024;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Serves connections side by side until the listener fails. Cancelling it abandons the commands
+/// in flight; `Cluster::close` clears up after them.
+pub async fn serve(listener: &TcpListener, cluster: &Cluster<impl Host>) -> Result<()> {
+    let mut conversations = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => conversations.push(converse(accepted?.0, cluster)),
+            Some(()) = conversations.next() => {}
+        }
+    }
+}
+
+async fn converse(mut stream: TcpStream, cluster: &Cluster<impl Host>) {
+    let outcome = async { execute(&read_request(&mut stream).await?, cluster).await };
+    let reply = match outcome.await {
+        Ok(reply) => reply,
+        Err(error) => format!("error\t{error:#}").replace(['\r', '\n'], " | "),
+    };
+    if let Err(error) = stream.write_all(format!("{reply}\n").as_bytes()).await {
+        eprintln!("cannot deliver the reply {reply:?}: {error}");
+    }
+}
+
+async fn read_request(stream: &mut TcpStream) -> Result<String> {
+    let mut line = String::new();
+    let mut reader = BufReader::new(stream.take(MAX_REQUEST_BYTES));
+    timeout(REQUEST_TIMEOUT, reader.read_line(&mut line))
+        .await
+        .context("no request came")??;
+    ensure!(line.ends_with('\n'), "the request is not a whole line");
+    Ok(line.trim_end_matches(['\r', '\n']).to_owned())
+}
+
+async fn execute(request: &str, cluster: &Cluster<impl Host>) -> Result<String> {
+    let start = async |role, settings| {
+        let (id, address) = cluster.start(role, settings).await?;
+        Ok(format!("ok\t{id}\t{address}"))
+    };
+    let parse = |id: &str| id.parse().with_context(|| format!("{id:?} is not an id"));
+    let words: Vec<_> = request.split('\t').collect();
+    match words.as_slice() {
+        ["start-namesrv", settings @ ..] => return start(Role::Namesrv, settings).await,
+        ["start-broker", settings @ ..] => return start(Role::Broker, settings).await,
+        ["stop", id] => cluster.end(parse(id)?, Signal::Terminate).await?,
+        ["kill", id] => cluster.end(parse(id)?, Signal::Kill).await?,
+        ["resume", id] => cluster.resume(parse(id)?).await?,
+        ["remove", id] => cluster.remove(parse(id)?).await?,
+        _ => bail!("unknown request {request:?}"),
+    }
+    Ok("ok".to_owned())
+}

@@ -1,0 +1,108 @@
+//! `compat` runs the stock-client scenarios against clusters that it starts on their request.
+//!
+//! `scenarios` runs the JVM, whose requests reach `control`. That drives `cluster`, which keeps
+//! servers on a `server::Host`.
+
+mod cluster;
+mod control;
+mod java;
+mod processes;
+mod scenarios;
+mod server;
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cluster::{Cluster, Makers};
+use crate::java::JavaServers;
+use crate::processes::Processes;
+use crate::scenarios::Scenarios;
+use crate::server::{Host, Maker};
+
+/// Tests BoosterMQ and RocketMQ's Java servers with stock clients
+#[derive(Debug, Parser)]
+enum Invocation {
+    /// Run the scenarios, then stop and delete every server
+    Run {
+        #[command(flatten)]
+        servers: Servers,
+        #[command(flatten)]
+        scenarios: Scenarios,
+    },
+    /// Only serve the control port, until interrupted
+    Serve {
+        #[command(flatten)]
+        servers: Servers,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Servers {
+    #[command(flatten)]
+    makers: Makers,
+    /// Version of the Java servers
+    #[arg(long, default_value = "5.5.1", value_name = "VERSION")]
+    java_version: String,
+    /// The boostermq binary [default: target/release/boostermq]
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let (servers, scenarios) = match Invocation::parse() {
+        Invocation::Run { servers, scenarios } => (servers, Some(scenarios)),
+        Invocation::Serve { servers } => (servers, None),
+    };
+    let makers = servers.makers;
+    let java = makers
+        .include(Maker::Java)
+        .then(|| JavaServers::fetch(&servers.java_version))
+        .transpose()?;
+    let binary = match servers.binary {
+        Some(path) => std::path::absolute(path)?,
+        None => repository().join("target/release/boostermq"),
+    };
+    launch(Processes::new(binary, java)?, makers, scenarios).await
+}
+
+async fn launch(host: impl Host, makers: Makers, scenarios: Option<Scenarios>) -> Result<()> {
+    let cluster = Cluster::new(host, makers);
+    let outcome = async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let control = listener.local_addr()?;
+        let work = async {
+            if let Some(scenarios) = &scenarios {
+                return scenarios.run(control, makers).await;
+            }
+            println!("{control}");
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = work => return outcome,
+            failure = control::serve(&listener, &cluster) => {
+                return failure.context("the control port failed");
+            }
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        if scenarios.is_some() {
+            bail!("interrupted");
+        }
+        Ok(())
+    }
+    .await;
+    cluster.close(outcome).await
+}
+
+/// The checkout that this launcher was built from.
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}

@@ -1,0 +1,167 @@
+//! Runs servers as child processes on loopback, each in a temporary home.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, kill_process};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use crate::java::JavaServers;
+use crate::server::{Host, Maker, SETTINGS_FILE, Server, Signal, Spec};
+
+const LOG_FILE: &str = "output.log";
+
+pub struct Processes {
+    binary: PathBuf,
+    java: Option<JavaServers>,
+    homes: TempDir,
+    ports: Ports,
+}
+
+impl Processes {
+    pub fn new(binary: PathBuf, java: Option<JavaServers>) -> Result<Self> {
+        Ok(Self {
+            binary,
+            java,
+            homes: TempDir::with_prefix("compat-servers-")?,
+            ports: Ports::default(),
+        })
+    }
+}
+
+impl Host for Processes {
+    type Server = Process;
+
+    async fn create(&self, id: u32, spec: &Spec) -> Result<Process> {
+        let address = self.ports.reserve()?;
+        let home = self.homes.path().join(id.to_string());
+        let settings = spec.settings_file(address, &home)?;
+        fs::create_dir_all(home.join("conf"))?;
+        fs::write(home.join(SETTINGS_FILE), settings)?;
+        File::create(home.join(LOG_FILE))?;
+
+        let (program, arguments) = match spec.maker {
+            Maker::Ours => (self.binary.clone(), spec.our_arguments(&home)),
+            Maker::Java => {
+                let java = self.java.as_ref().context("no Java servers were fetched")?;
+                let (path, text) = java.log_settings(spec.role);
+                fs::write(home.join(path), text)?;
+                ("java".into(), java.arguments(spec.role, &home))
+            }
+        };
+        Ok(Process {
+            program,
+            arguments,
+            address,
+            home,
+            child: None,
+        })
+    }
+
+    async fn close(self) -> Result<()> {
+        self.homes.close().context("cannot delete the stores")
+    }
+}
+
+pub struct Process {
+    program: PathBuf,
+    arguments: Vec<String>,
+    address: SocketAddr,
+    home: PathBuf,
+    child: Option<Child>,
+}
+
+impl Process {
+    fn child(&mut self) -> Result<&mut Child> {
+        self.child.as_mut().context("the server was never started")
+    }
+}
+
+impl Server for Process {
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    async fn start(&mut self) -> Result<()> {
+        let log = File::options()
+            .append(true)
+            .open(self.home.join(LOG_FILE))?;
+        let child = Command::new(&self.program)
+            .args(&self.arguments)
+            .current_dir(&self.home)
+            .env("HOME", &self.home)
+            .env_remove("NAMESRV_ADDR")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot run {}", self.program.display()))?;
+        self.child = Some(child);
+        Ok(())
+    }
+
+    async fn signal(&mut self, signal: Signal) -> Result<()> {
+        let id = self.child()?.id().context("the server has exited")?;
+        let pid = Pid::from_raw(id.try_into()?).context("the server has no process id")?;
+        let signal = match signal {
+            Signal::Terminate => rustix::process::Signal::TERM,
+            Signal::Kill => rustix::process::Signal::KILL,
+        };
+        Ok(kill_process(pid, signal)?)
+    }
+
+    async fn exit_code(&mut self) -> Result<Option<i64>> {
+        let status = self.child()?.try_wait()?;
+        let code = status.and_then(|status| status.code().or(status.signal().map(|n| 128 + n)));
+        Ok(code.map(i64::from))
+    }
+
+    async fn log(&self) -> Result<String> {
+        let bytes = fs::read(self.home.join(LOG_FILE))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    async fn remove(&mut self) -> Result<()> {
+        if let Some(mut child) = self.child.take()
+            && child.try_wait()?.is_none()
+        {
+            child.kill().await?;
+        }
+        Ok(fs::remove_dir_all(&self.home)?)
+    }
+}
+
+/// Hands out blocks of four ports: a broker's second port, a spare, the main port and HA.
+///
+/// Listening on the spare until the launcher ends reserves the block, against other launchers
+/// and while its server is down. No address is reused, so a client left over from one scenario
+/// never meets the server of another.
+#[derive(Default)]
+struct Ports {
+    spares: std::cell::RefCell<Vec<TcpListener>>,
+}
+
+impl Ports {
+    /// Below the range from which the kernel takes the ports of outgoing connections.
+    const RANGE: std::ops::Range<u16> = 21_000..32_000;
+
+    fn reserve(&self) -> Result<SocketAddr> {
+        let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+        for second in Self::RANGE.step_by(4) {
+            let (main, ha) = (second + 2, second + 3);
+            if let Ok(spare) = listen(second + 1)
+                && [second, main, ha].iter().all(|&port| listen(port).is_ok())
+            {
+                self.spares.borrow_mut().push(spare);
+                return Ok((Ipv4Addr::LOCALHOST, main).into());
+            }
+        }
+        anyhow::bail!("no free ports in {:?}", Self::RANGE)
+    }
+}

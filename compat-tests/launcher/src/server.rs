@@ -1,0 +1,145 @@
+//! What a server is, wherever it runs: its kind, its settings file, and the host's duties.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// The settings file's name inside a server's home directory.
+pub const SETTINGS_FILE: &str = "server.conf";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Namesrv,
+    Broker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Maker {
+    Ours,
+    Java,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Signal {
+    Terminate,
+    Kill,
+}
+
+/// A place that runs servers: this machine's processes, or a Docker engine.
+pub trait Host {
+    type Server: Server;
+
+    /// Gives a server its address, home and settings, without starting it.
+    async fn create(&self, id: u32, spec: &Spec) -> Result<Self::Server>;
+
+    /// Deletes everything that the host made.
+    async fn close(self) -> Result<()>;
+}
+
+/// One server, which keeps its address and home across restarts.
+pub trait Server {
+    fn address(&self) -> SocketAddr;
+    async fn start(&mut self) -> Result<()>;
+    async fn signal(&mut self, signal: Signal) -> Result<()>;
+    /// `None` while it runs; 128 plus the signal's number if a signal ended it.
+    async fn exit_code(&mut self) -> Result<Option<i64>>;
+    /// Standard output and error of all its runs so far.
+    async fn log(&self) -> Result<String>;
+    /// Kills it if it runs, and deletes its home.
+    async fn remove(&mut self) -> Result<()>;
+}
+
+/// A server as a scenario asks for it.
+#[derive(Debug)]
+pub struct Spec {
+    pub role: Role,
+    pub maker: Maker,
+    settings: BTreeMap<String, String>,
+}
+
+impl Spec {
+    pub fn new(role: Role, maker: Maker, pairs: &[&str]) -> Result<Self> {
+        let mut settings = BTreeMap::new();
+        for pair in pairs {
+            let (key, value) = pair
+                .split_once('=')
+                .with_context(|| format!("{pair:?} is not key=value"))?;
+            settings.insert(key.to_owned(), value.to_owned());
+        }
+        // Without it a broker would look for a nameserver outside the test.
+        ensure!(
+            role == Role::Namesrv || settings.contains_key("namesrvAddr"),
+            "a broker needs namesrvAddr"
+        );
+        Ok(Self {
+            role,
+            maker,
+            settings,
+        })
+    }
+
+    /// The settings file of this server when it listens on `address` and lives in `home`.
+    pub fn settings_file(&self, address: SocketAddr, home: &Path) -> Result<String> {
+        let (ip, home) = (address.ip().to_string(), home.display());
+        let mut placement = vec![
+            ("listenPort", address.port().to_string()),
+            ("bindAddress", ip.clone()),
+        ];
+        let mut settings = BTreeMap::new();
+        match self.role {
+            Role::Namesrv => placement.push(("kvConfigPath", format!("{home}/kvConfig.json"))),
+            Role::Broker => {
+                placement.extend([
+                    ("haListenPort", (address.port() + 1).to_string()),
+                    ("brokerIP1", ip.clone()),
+                    ("brokerIP2", ip),
+                    ("storePathRootDir", format!("{home}/store")),
+                ]);
+                // Small files start fast. A log file still holds the largest message, 4 MiB.
+                settings.extend([
+                    ("mappedFileSizeCommitLog", "16777216"),
+                    ("maxHashSlotNum", "10000"),
+                    ("maxIndexNum", "40000"),
+                ]);
+            }
+        }
+        for (key, value) in &self.settings {
+            settings.insert(key, value);
+        }
+        for (key, value) in &placement {
+            let given = settings.insert(key, value);
+            ensure!(given.is_none(), "{key} is the launcher's to set");
+        }
+        let lines = settings
+            .iter()
+            .map(|(key, value)| format!("{key}={value}\n"));
+        Ok(lines.collect())
+    }
+
+    /// The arguments that follow the `boostermq` binary.
+    pub fn our_arguments(&self, home: &Path) -> Vec<String> {
+        let settings = home.join(SETTINGS_FILE).display().to_string();
+        vec![self.role.to_string(), "-c".to_owned(), settings]
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Namesrv => "namesrv",
+            Self::Broker => "broker",
+        })
+    }
+}
+
+impl fmt::Display for Maker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Ours => "ours",
+            Self::Java => "java",
+        })
+    }
+}
