@@ -1,9 +1,10 @@
 //! `compat` runs the stock-client scenarios against clusters that it starts on their request.
 //!
 //! `scenarios` runs the JVM, whose requests reach `control`. That drives `cluster`, which keeps
-//! servers on a `server::Host`.
+//! servers on a `server::Host`: `processes` or `containers`.
 
 mod cluster;
+mod containers;
 mod control;
 mod java;
 mod processes;
@@ -19,6 +20,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cluster::{Cluster, Makers};
+use crate::containers::Containers;
 use crate::java::JavaServers;
 use crate::processes::Processes;
 use crate::scenarios::Scenarios;
@@ -49,8 +51,14 @@ struct Servers {
     #[arg(long, default_value = "5.5.1", value_name = "VERSION")]
     java_version: String,
     /// The boostermq binary [default: target/release/boostermq]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", conflicts_with = "containers")]
     binary: Option<PathBuf>,
+    /// Run the servers in Docker containers, not as processes
+    #[arg(long)]
+    containers: bool,
+    /// A local image whose entrypoint is boostermq
+    #[arg(long, default_value = "boostermq", requires = "containers")]
+    image: String,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -64,6 +72,10 @@ async fn main() -> Result<()> {
         .include(Maker::Java)
         .then(|| JavaServers::fetch(&servers.java_version))
         .transpose()?;
+    if servers.containers {
+        let host = Containers::new(servers.image, java).await?;
+        return launch(host, makers, scenarios).await;
+    }
     let binary = match servers.binary {
         Some(path) => std::path::absolute(path)?,
         None => repository().join("target/release/boostermq"),
