@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -98,7 +98,7 @@ impl<H: Host> Cluster<H> {
             let mut member = member.lock().await;
             outcome = outcome.and(member.remove().await);
             if member.crashed {
-                outcome = outcome.and(Err(anyhow::anyhow!("{} died unasked", member.name)));
+                outcome = outcome.and(Err(anyhow!("{} died unasked", member.name)));
             }
             if let State::Removed { log_tail } = &member.state {
                 tails += &format!("---- {}\n{log_tail}\n", member.name);

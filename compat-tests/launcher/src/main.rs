@@ -13,6 +13,7 @@ mod server;
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
@@ -62,8 +63,18 @@ struct Servers {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let (servers, scenarios) = match Invocation::parse() {
+async fn main() -> ExitCode {
+    match execute(Invocation::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("compat: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn execute(invocation: Invocation) -> Result<()> {
+    let (servers, scenarios) = match invocation {
         Invocation::Run { servers, scenarios } => (servers, Some(scenarios)),
         Invocation::Serve { servers } => (servers, None),
     };

@@ -1,12 +1,14 @@
 //! Runs servers as child processes on loopback, each in a temporary home.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
@@ -144,12 +146,12 @@ impl Server for Process {
 /// never meets the server of another.
 #[derive(Default)]
 struct Ports {
-    spares: std::cell::RefCell<Vec<TcpListener>>,
+    spares: RefCell<Vec<TcpListener>>,
 }
 
 impl Ports {
     /// Below the range from which the kernel takes the ports of outgoing connections.
-    const RANGE: std::ops::Range<u16> = 21_000..32_000;
+    const RANGE: Range<u16> = 21_000..32_000;
 
     fn reserve(&self) -> Result<SocketAddr> {
         let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
@@ -162,6 +164,6 @@ impl Ports {
                 return Ok((Ipv4Addr::LOCALHOST, main).into());
             }
         }
-        anyhow::bail!("no free ports in {:?}", Self::RANGE)
+        bail!("no free ports in {:?}", Self::RANGE)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::{
@@ -60,7 +60,7 @@ impl Network {
                 Err(error) => return Err(error.into()),
             }
         }
-        anyhow::bail!("no subnet stayed free in {ATTEMPTS} attempts")
+        bail!("no subnet stayed free in {ATTEMPTS} attempts")
     }
 
     /// The address of server `id`, counted from 1.
