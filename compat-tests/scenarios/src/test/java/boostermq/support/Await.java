@@ -1,0 +1,52 @@
+package boostermq.support;
+
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.time.Duration;
+import java.util.concurrent.Callable;
+import java.util.function.Predicate;
+
+/** Waits on a condition. An exception from the probe fails the scenario at once. */
+public final class Await {
+    /** Long enough for a Java server on a machine that is busy starting others. */
+    public static final Duration PATIENCE = Duration.ofSeconds(40);
+
+    private Await() {}
+
+    public static void until(String what, Callable<Boolean> condition) throws Exception {
+        value(what, condition, met -> met);
+    }
+
+    /** Like {@link #until}, but leaves the verdict to the caller. */
+    public static boolean happens(Callable<Boolean> condition) throws Exception {
+        return poll(condition, met -> met);
+    }
+
+    public static <T> void equal(T expected, Callable<T> probe) throws Exception {
+        value(String.valueOf(expected), probe, expected::equals);
+    }
+
+    public static <T> T value(String what, Callable<T> probe, Predicate<T> wanted) throws Exception {
+        T seen = poll(probe, wanted);
+        assertTrue(wanted.test(seen), () -> "gave up waiting for " + what + "; last saw " + seen);
+        return seen;
+    }
+
+    /** Returns a time after the stamp of all that is stored, and before that of all that follows. */
+    public static long timeBetweenMessages() throws Exception {
+        long between = System.currentTimeMillis() + 1;
+        until("the clock to move on", () -> System.currentTimeMillis() > between);
+        return between;
+    }
+
+    private static <T> T poll(Callable<T> probe, Predicate<T> wanted) throws Exception {
+        var watch = Stopwatch.start();
+        for (long pauseMillis = 10; ; pauseMillis = Math.min(2 * pauseMillis, 200)) {
+            T seen = probe.call();
+            if (wanted.test(seen) || watch.millis() > PATIENCE.toMillis()) {
+                return seen;
+            }
+            Thread.sleep(pauseMillis);
+        }
+    }
+}

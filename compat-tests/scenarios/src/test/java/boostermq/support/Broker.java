@@ -1,0 +1,119 @@
+package boostermq.support;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.function.Consumer;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
+
+/** A running broker, alone in its cluster, with a stock producer and admin client pointed at it. */
+public final class Broker implements AutoCloseable {
+    private static final List<String> DEFAULT_SETTINGS = List.of(
+            // Brokers share a nameserver, and each that creates topics would draw the others' first sends.
+            "autoCreateTopicEnable=false",
+            // Java sheds requests when the machine is busy, as it is while other servers start.
+            "brokerFastFailureEnable=false",
+            "osPageCacheBusyTimeOutMills=60000",
+            "syncFlushTimeout=60000");
+
+    private final String name;
+    private final Server server;
+    private final Clients clients;
+    private final DefaultMQProducer producer;
+    private final DefaultMQAdminExt admin;
+
+    private Broker(String name, Server server, String nameservers) throws Exception {
+        this.name = name;
+        this.server = server;
+        clients = new Clients(nameservers.split(";")[0]);
+        producer = clients.producer();
+        admin = clients.admin();
+    }
+
+    /** Starts a broker with these {@code broker.conf} lines, and waits until its first nameserver knows it. */
+    public static Broker start(String nameservers, String... settings) throws Exception {
+        String name = Names.unique("broker");
+        var lines = new ArrayList<>(DEFAULT_SETTINGS);
+        lines.add("namesrvAddr=" + nameservers);
+        lines.add("brokerName=" + name);
+        lines.add("brokerClusterName=" + clusterOf(name));
+        lines.addAll(List.of(settings));
+        var lastOfEachKey = new LinkedHashMap<String, String>();
+        lines.forEach(line -> lastOfEachKey.put(line.split("=")[0], line));
+
+        var broker = new Broker(name, Server.broker(List.copyOf(lastOfEachKey.values())), nameservers);
+        Await.until(name + " to register", broker::isRegistered);
+        return broker;
+    }
+
+    private static String clusterOf(String name) {
+        return "cluster-of-" + name;
+    }
+
+    public String name() {
+        return name;
+    }
+
+    public String cluster() {
+        return clusterOf(name);
+    }
+
+    public Server server() {
+        return server;
+    }
+
+    public String address() {
+        return server.address();
+    }
+
+    public DefaultMQProducer producer() {
+        return producer;
+    }
+
+    public DefaultMQAdminExt admin() {
+        return admin;
+    }
+
+    public boolean isRegistered() throws Exception {
+        return admin.examineBrokerClusterInfo().getBrokerAddrTable().containsKey(name);
+    }
+
+    public Connection connect() throws IOException {
+        return new Connection(address());
+    }
+
+    /** Makes one request on a connection of its own. */
+    public Reply call(Request request) throws IOException {
+        return Connection.callOnce(address(), request);
+    }
+
+    /** Creates a topic with a new name, and waits until it has a route. */
+    public Topic newTopic(int queues) throws Exception {
+        return newTopic(queues, config -> {});
+    }
+
+    public Topic newTopic(int queues, Consumer<TopicConfig> adjust) throws Exception {
+        var topic = new Topic(this, Names.unique("topic"));
+        var config = new TopicConfig(topic.name(), queues, queues, Topic.READ | Topic.WRITE);
+        adjust.accept(config);
+        admin.createAndUpdateTopicConfig(address(), config);
+        topic.awaitRoute();
+        return topic;
+    }
+
+    /** Creates a consumer group with a new name and default settings. */
+    public String newGroup() throws Exception {
+        String group = Names.unique("group");
+        admin.createAndUpdateSubscriptionGroupConfig(address(), VersionedApi.groupConfig(group));
+        return group;
+    }
+
+    @Override
+    public void close() {
+        clients.close();
+        server.close();
+    }
+}

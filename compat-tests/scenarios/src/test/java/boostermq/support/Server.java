@@ -1,0 +1,64 @@
+package boostermq.support;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.UncheckedIOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+
+/** A nameserver or broker that the launcher runs for us, steered through its control port. */
+public record Server(String id, String address) implements AutoCloseable {
+    public static Server nameserver(String... settings) {
+        return start("start-namesrv", List.of(settings));
+    }
+
+    static Server broker(List<String> settings) {
+        return start("start-broker", settings);
+    }
+
+    /** Sends SIGTERM and waits for the exit. */
+    public void stop() {
+        command(List.of("stop", id));
+    }
+
+    /** Sends SIGKILL. */
+    public void kill() {
+        command(List.of("kill", id));
+    }
+
+    /** Starts again at the same address, on the same store. */
+    public void resume() {
+        command(List.of("resume", id));
+    }
+
+    @Override
+    public void close() {
+        command(List.of("remove", id));
+    }
+
+    private static Server start(String verb, List<String> settings) {
+        var words = new ArrayList<>(List.of(verb));
+        words.addAll(settings);
+        String[] reply = command(words);
+        return new Server(reply[1], reply[2]);
+    }
+
+    private static String[] command(List<String> words) {
+        String control = Objects.requireNonNull(
+                System.getProperty("compat.control"), "compat.control is not set; use `compat run`");
+        try (var socket = Connection.dial(control)) {
+            socket.getOutputStream().write((String.join("\t", words) + "\n").getBytes(UTF_8));
+            String reply = new BufferedReader(new InputStreamReader(socket.getInputStream(), UTF_8)).readLine();
+            if (reply == null || !reply.startsWith("ok")) {
+                throw new IllegalStateException("the launcher answered " + words + " with " + reply);
+            }
+            return reply.split("\t");
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+}
