@@ -117,7 +117,8 @@ class AdminScenarios {
         change.setConsumeBroadcastEnable(false);
         admin.createAndUpdateSubscriptionGroupConfig(broker.address(), change);
 
-        var listed = admin.getAllSubscriptionGroup(broker.address(), TIMEOUT_MILLIS).getSubscriptionGroupTable().get(group);
+        var groups = admin.getAllSubscriptionGroup(broker.address(), TIMEOUT_MILLIS).getSubscriptionGroupTable();
+        var listed = groups.get(group);
         assertEquals(3, listed.getRetryMaxTimes());
         assertEquals(2, listed.getRetryQueueNums());
         assertFalse(listed.isConsumeBroadcastEnable());
@@ -180,7 +181,7 @@ class AdminScenarios {
         assertEquals(3, progress.getConsumerOffset());
         assertEquals(topic.read(0).get(2).getStoreTimestamp(), progress.getLastTimestamp());
         assertEquals(4, stats.computeTotalDiff());
-        assertEquals(stats.getOffsetTable().keySet(), admin.examineConsumeStats(group, topic.name()).getOffsetTable().keySet());
+        assertEquals(4, admin.examineConsumeStats(group, topic.name()).computeTotalDiff());
     }
 
     @Test

@@ -98,6 +98,7 @@ class LongPollingScenarios {
     @Test
     void aMessageInAnotherQueueDoesNotWakeAHeldPull() throws Exception {
         connection.submit(heldPull(0));
+        connection.assertSilentFor(A_WHILE);
 
         topic.append(1, topic.message("elsewhere"));
 

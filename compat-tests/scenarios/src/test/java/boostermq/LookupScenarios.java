@@ -72,8 +72,10 @@ class LookupScenarios {
         sendKeyed(topic, 0, "key", "body");
 
         broker.call(Requests.queryByKey(topic, "unknown")).expect(Status.QUERY_NOT_FOUND);
-        broker.call(Requests.queryByKey(topic, "key").with("endTimestamp", now - 60_000)).expect(Status.QUERY_NOT_FOUND);
-        broker.call(Requests.queryByKey(topic, "key").with("beginTimestamp", now + 600_000)).expect(Status.QUERY_NOT_FOUND);
+        broker.call(Requests.queryByKey(topic, "key").with("endTimestamp", now - 60_000))
+                .expect(Status.QUERY_NOT_FOUND);
+        broker.call(Requests.queryByKey(topic, "key").with("beginTimestamp", now + 600_000))
+                .expect(Status.QUERY_NOT_FOUND);
     }
 
     @Test
@@ -111,7 +113,8 @@ class LookupScenarios {
         message.setKeys(keys);
         to.append(queue, message);
         String last = keys.substring(keys.lastIndexOf(' ') + 1);
-        Await.until(last + " to be indexed", () -> bodies(broker.call(Requests.queryByKey(to, last)).messages()).contains(body));
+        Request query = Requests.queryByKey(to, last);
+        Await.until(last + " to be indexed", () -> bodies(broker.call(query).messages()).contains(body));
     }
 
     private List<String> query(String key) throws Exception {

@@ -353,7 +353,8 @@ class NameserverScenarios {
 
             Properties settings = admin.getNameServerConfig(addresses).get(nameserver.address());
             assertEquals(enabled, settings.getProperty("orderMessageEnable"));
-            assertEquals(enabled.equals("true") ? "any:4" : null, admin.examineTopicRouteInfo(topic).getOrderTopicConf());
+            String inRoute = admin.examineTopicRouteInfo(topic).getOrderTopicConf();
+            assertEquals(enabled.equals("true") ? "any:4" : null, inRoute);
         }
     }
 
@@ -403,7 +404,7 @@ class NameserverScenarios {
         }
         return route.json().get("queueDatas").items().stream().map(Json::textMap).collect(toMap(
                 queues -> queues.get("brokerName"),
-                queues -> String.join(" ", queues.get("readQueueNums"), queues.get("writeQueueNums"), queues.get("perm"))));
+                queues -> queues.get("readQueueNums") + " " + queues.get("writeQueueNums") + " " + queues.get("perm")));
     }
 
     /** The addresses, by id, of the only broker in the route. */

@@ -52,7 +52,9 @@ class QueueLockScenarios {
 
     private Set<Integer> lock(String client, String inGroup, int... queues) throws IOException {
         Reply reply = broker.call(Requests.queueLocks(Code.LOCK_BATCH_MQ, client, inGroup, topic, queues));
-        return reply.json().get("lockOKMQSet").items().stream().map(queue -> queue.get("queueId").integer()).collect(toSet());
+        return reply.json().get("lockOKMQSet").items().stream()
+                .map(queue -> queue.get("queueId").integer())
+                .collect(toSet());
     }
 
     private void unlock(String client, int... queues) throws IOException {

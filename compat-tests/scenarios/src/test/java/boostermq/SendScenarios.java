@@ -82,8 +82,8 @@ class SendScenarios {
         assertEquals(times.stream().sorted().toList(), times);
 
         var properties = new HashMap<>(stored.getProperties());
-        assertEquals(Difference.WHOLE_RECORD_CHECKSUM.applies(), properties.remove("__CRC32#") != null);
-        // It only tells the broker when to answer, and Java's releases disagree on keeping it.
+        assertEquals(Difference.WHOLE_RECORD_CHECKSUM.applies(), properties.remove("__CRC32#") != null, "__CRC32#");
+        // It only tells the broker when to answer, so a broker need not keep it.
         properties.remove("WAIT");
         assertEquals(
                 Map.of("TAGS", "tag", "KEYS", "key-1 key-2", "city", "杭州", "UNIQ_KEY", result.getMsgId(),
@@ -103,7 +103,9 @@ class SendScenarios {
         }
 
         assertEquals(Set.of(0, 1, 2, 3), offsets.keySet());
-        offsets.values().forEach(ofQueue -> assertEquals(LongStream.range(0, ofQueue.size()).boxed().toList(), ofQueue));
+        for (List<Long> ofQueue : offsets.values()) {
+            assertEquals(LongStream.range(0, ofQueue.size()).boxed().toList(), ofQueue);
+        }
     }
 
     @Test

@@ -103,8 +103,8 @@ public final class Requests {
             entries.add("{\"brokerName\":\"%s\",\"queueId\":%d,\"topic\":\"%s\"}"
                     .formatted(topic.broker().name(), queue, topic.name()));
         }
-        return new Request(code)
-                .body("{\"clientId\":\"%s\",\"consumerGroup\":\"%s\",\"mqSet\":[%s]}".formatted(client, group, entries));
+        return new Request(code).body("{\"clientId\":\"%s\",\"consumerGroup\":\"%s\",\"mqSet\":[%s]}"
+                .formatted(client, group, entries));
     }
 
     private static Request onQueue(int code, Topic topic, int queue) {
