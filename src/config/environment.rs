@@ -1,0 +1,77 @@
+//! Defaults that come from the machine, and from the variables that Java's scripts read.
+
+use std::env;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use nix::net::if_::InterfaceFlags;
+
+use super::ConfigError;
+
+#[derive(Debug, Clone)]
+pub struct Environment {
+    pub home: PathBuf,
+    pub host_name: String,
+    pub host_ip: IpAddr,
+    pub namesrv_addresses: String,
+    pub memory_bytes: u64,
+}
+
+impl Environment {
+    pub fn detect() -> Result<Self, ConfigError> {
+        let java_options =
+            ["JAVA_OPT", "JAVA_OPT_EXT"].map(|name| env::var(name).unwrap_or_default()).join(" ");
+        let property = |name: &str| {
+            let prefix = format!("-D{name}=");
+            java_options
+                .split_whitespace()
+                .filter_map(|word| word.strip_prefix(&prefix))
+                .next_back()
+        };
+        let enforces_tls =
+            property("tls.server.mode").filter(|mode| mode.eq_ignore_ascii_case("enforcing"));
+        for (key, value) in
+            [("tls.server.mode", enforces_tls), ("tls.config.file", property("tls.config.file"))]
+        {
+            if let Some(value) = value {
+                let (place, problem) =
+                    ("JAVA_OPT or JAVA_OPT_EXT".into(), "TLS is not supported".into());
+                return Err(ConfigError::BadValue {
+                    place,
+                    key: key.into(),
+                    value: value.into(),
+                    problem,
+                });
+            }
+        }
+        let memory = rustix::system::sysinfo();
+        Ok(Self {
+            home: property("user.home")
+                .map(PathBuf::from)
+                .or_else(env::home_dir)
+                .unwrap_or_else(|| "/".into()),
+            host_name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host_ip: host_ip(),
+            namesrv_addresses: property("rocketmq.namesrv.addr")
+                .map(str::to_owned)
+                .or_else(|| env::var("NAMESRV_ADDR").ok())
+                .unwrap_or_default(),
+            memory_bytes: memory.totalram as u64 * u64::from(memory.mem_unit),
+        })
+    }
+}
+
+/// The IPv4 address that other machines most likely reach. Container bridges come last.
+fn host_ip() -> IpAddr {
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let usable = interfaces
+        .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP))
+        .filter_map(|interface| {
+            let ip = interface.address?.as_sockaddr_in()?.ip();
+            let is_bridge = ["docker", "br-", "virbr", "cni"]
+                .iter()
+                .any(|prefix| interface.interface_name.starts_with(prefix));
+            Some(((ip.is_loopback(), is_bridge, ip.is_link_local()), ip))
+        });
+    usable.min_by_key(|(rank, _)| *rank).map_or(Ipv4Addr::LOCALHOST, |(_, ip)| ip).into()
+}

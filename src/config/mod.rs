@@ -1,0 +1,41 @@
+//! Settings: Java's properties files, read into one small typed struct per part.
+//!
+//! A key is honoured exactly when some struct here reads it. Reading also notes the effective
+//! value, which is how `-p` and the list of ignored keys stay true.
+
+mod broker;
+mod environment;
+mod namesrv;
+mod settings;
+mod store;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+pub use broker::{
+    BrokerConfig, Identity, PullConfig, RegistrationConfig, SendConfig, TopicsConfig,
+};
+pub use environment::Environment;
+pub use namesrv::{NamesrvConfig, RoutingRules};
+pub use settings::{ConfigError, Settings};
+pub use store::{DelayLevels, FlushMode, StoreConfig};
+
+#[derive(Debug, Clone, Copy)]
+pub struct ListenConfig {
+    pub address: SocketAddr,
+    /// A connection with no traffic for this long is closed.
+    pub idle_limit: Duration,
+}
+
+impl ListenConfig {
+    fn read(settings: &mut Settings, default_port: u16) -> Result<Self, ConfigError> {
+        let ip = settings.get("bindAddress", IpAddr::from(Ipv4Addr::UNSPECIFIED))?;
+        let idle_seconds = settings.get("serverChannelMaxIdleTimeSeconds", 120_u32)?;
+        // Java takes 0 for "never".
+        let idle_seconds = if idle_seconds == 0 { u32::MAX } else { idle_seconds };
+        Ok(Self {
+            address: SocketAddr::new(ip, settings.get("listenPort", default_port)?),
+            idle_limit: Duration::from_secs(idle_seconds.into()),
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! The real disk, on Linux.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::{fs, slice};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::FallocateFlags;
+use rustix::io::{Errno, ReadWriteFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{Disk, File, Span};
+
+/// Below this many spans, a system call for each is cheaper than asking what is resident.
+const MIN_MAPPED_SPANS: usize = 4;
+/// Asking costs time for each page between the spans too, so they must lie this close on average.
+const MAX_PAGES_PER_MAPPED_SPAN: usize = 16;
+
+#[derive(Debug, Clone, Copy)]
+pub struct OsDisk;
+
+trait Context<T> {
+    fn context(self, action: &str, path: &Path) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &str, path: &Path) -> io::Result<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
+        })
+    }
+}
+
+impl OsDisk {
+    fn open_file(path: &Path, create: bool) -> io::Result<OsFile> {
+        let file = fs::File::options().read(true).write(true).create(create).open(path);
+        Ok(OsFile {
+            file: file.context("open", path)?,
+            path: path.to_owned(),
+            map: OnceLock::new(),
+        })
+    }
+}
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(Self::open_file(path, false)?))
+    }
+
+    fn create(&self, path: &Path, len: u64) -> io::Result<Arc<dyn File>> {
+        let file = Self::open_file(path, true)?;
+        if file.size()? < len {
+            file.file.set_len(len).context("extend", path)?;
+        }
+        Ok(Arc::new(file))
+    }
+
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        fs::exists(path).context("look for", path)
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
+        let entries = match fs::read_dir(directory) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.context("list", directory)?,
+        };
+        let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let mut names = names.collect::<io::Result<Vec<_>>>().context("list", directory)?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn create_directories(&self, directory: &Path) -> io::Result<()> {
+        fs::create_dir_all(directory).context("create", directory)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        match fs::remove_file(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
+            result => result,
+        }
+        .context("remove", path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to).context("rename", from)
+    }
+
+    fn sync_directory(&self, directory: &Path) -> io::Result<()> {
+        fs::File::open(directory).and_then(|handle| handle.sync_all()).context("sync", directory)
+    }
+
+    fn sync_file_system(&self, directory: &Path) -> io::Result<()> {
+        let handle = fs::File::open(directory).context("open", directory)?;
+        rustix::fs::syncfs(handle).context("sync the file system of", directory)
+    }
+}
+
+#[derive(Debug)]
+struct OsFile {
+    file: fs::File,
+    path: PathBuf,
+    /// Made at the first read of many spans, which it serves four times faster than `pread`.
+    map: OnceLock<Option<MmapRaw>>,
+}
+
+impl OsFile {
+    /// Copies `spans` out of the mapping if that pays and all their pages are in memory.
+    fn copy_mapped(&self, spans: &[Span], out: &mut Vec<u8>) -> Option<()> {
+        let page = rustix::param::page_size();
+        let start = spans.first()?.at as usize / page * page;
+        let end = spans.last()?.end() as usize;
+        let pages = end.checked_sub(start)?.div_ceil(page);
+        if spans.len() < MIN_MAPPED_SPANS || pages > spans.len() * MAX_PAGES_PER_MAPPED_SPAN {
+            return None;
+        }
+        let map = self.map.get_or_init(|| MmapOptions::new().map_raw_read_only(&self.file).ok());
+        let map = map.as_ref().filter(|map| end <= map.len())?;
+        let mut resident = vec![0_u8; pages];
+        // SAFETY: `start..end` is page-aligned at its start and lies within the mapping, and
+        // `resident` has a byte for each of its pages.
+        let failed = unsafe {
+            libc::mincore(map.as_mut_ptr().add(start).cast(), end - start, resident.as_mut_ptr())
+        };
+        let is_resident = |span: &Span| {
+            let first = (span.at as usize).checked_sub(start)? / page;
+            let last = (span.end() as usize - start).div_ceil(page);
+            Some(
+                span.end() as usize <= end
+                    && resident.get(first..last)?.iter().all(|state| state & 1 == 1),
+            )
+        };
+        if failed != 0 || !spans.iter().all(|span| is_resident(span) == Some(true)) {
+            return None;
+        }
+        for span in spans {
+            // SAFETY: the span lies within the mapping, as checked above. Stored files never
+            // shrink, callers read only bytes whose writing has finished, and the store's lock
+            // keeps other brokers out.
+            out.extend_from_slice(unsafe {
+                slice::from_raw_parts(map.as_ptr().add(span.at as usize), span.len)
+            });
+        }
+        Some(())
+    }
+}
+
+impl File for OsFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata().context("measure", &self.path)?.len())
+    }
+
+    fn read(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(out, at).context("read", &self.path)
+    }
+
+    fn read_cached(&self, spans: &[Span], out: &mut Vec<u8>) -> io::Result<bool> {
+        if self.copy_mapped(spans, out).is_some() {
+            return Ok(true);
+        }
+        for span in spans {
+            let start = out.len();
+            out.resize(start + span.len, 0);
+            let target = &mut [IoSliceMut::new(&mut out[start..])];
+            match rustix::io::preadv2(&self.file, target, span.at, ReadWriteFlags::NOWAIT) {
+                Ok(len) if len == span.len => {}
+                // Some file systems cannot tell; there every read takes the slow way.
+                Ok(_) | Err(Errno::AGAIN | Errno::INTR | Errno::OPNOTSUPP | Errno::NOSYS) => {
+                    return Ok(false);
+                }
+                Err(error) => return Err(error).context("read", &self.path),
+            }
+        }
+        Ok(true)
+    }
+
+    fn write_vectored(&self, mut at: u64, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        IoSlice::advance_slices(&mut parts, 0);
+        while !parts.is_empty() {
+            let len = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, parts, at))
+                .context("write", &self.path)?;
+            if len == 0 {
+                return Err(ErrorKind::WriteZero).context("write", &self.path);
+            }
+            IoSlice::advance_slices(&mut parts, len);
+            at += len as u64;
+        }
+        Ok(())
+    }
+
+    fn reserve(&self, span: Span) -> io::Result<()> {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, span.at, span.len as u64)
+        {
+            Err(Errno::OPNOTSUPP | Errno::INTR) => Ok(()),
+            result => result.context("reserve space in", &self.path),
+        }
+    }
+
+    fn erase_from(&self, at: u64) -> io::Result<()> {
+        let size = self.size()?;
+        if at >= size {
+            return Ok(());
+        }
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        match rustix::fs::fallocate(&self.file, punch, at, size - at) {
+            Err(Errno::OPNOTSUPP) => self.file.set_len(at).and_then(|()| self.file.set_len(size)),
+            result => result.map_err(io::Error::from),
+        }
+        .context("erase the end of", &self.path)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data().context("sync", &self.path)
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        // Java takes a record lock on the first byte, which `flock` would not see.
+        let first_byte = libc::flock {
+            l_type: libc::F_WRLCK as _,
+            l_whence: libc::SEEK_SET as _,
+            l_start: 0,
+            l_len: 1,
+            l_pid: 0,
+        };
+        match nix::fcntl::fcntl(&self.file, nix::fcntl::F_OFD_SETLK(&first_byte)) {
+            Ok(_) => Ok(true),
+            Err(nix::Error::EAGAIN | nix::Error::EACCES) => Ok(false),
+            Err(error) => Err(error).context("lock", &self.path),
+        }
+    }
+}
+
+/// Lifts the limit on open files as far as allowed, as a JVM does, and returns it.
+pub fn raise_descriptor_limit() -> u64 {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    if raised.is_ok() { maximum } else { current }.unwrap_or(u64::MAX)
+}

@@ -1,0 +1,141 @@
+//! Message properties: `name 0x01 value 0x02`, repeated. The last `0x02` may be missing.
+
+use std::str::FromStr;
+
+pub const TAGS: &str = "TAGS";
+pub const KEYS: &str = "KEYS";
+pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub const WAIT: &str = "WAIT";
+pub const DELAY_LEVEL: &str = "DELAY";
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+pub const REAL_QUEUE_ID: &str = "REAL_QID";
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const CLUSTER: &str = "CLUSTER";
+pub const REGION: &str = "MSG_REGION";
+pub const TRACE_ON: &str = "TRACE_ON";
+pub const POP_HANDLE: &str = "POP_CK";
+pub const TRANSACTIONAL: &str = "TRAN_MSG";
+pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";
+pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
+pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+pub const LIGHT_QUEUES: &str = "INNER_MULTI_DISPATCH";
+pub const LITE_TOPIC: &str = "__LITE_TOPIC";
+pub const RECORD_CRC: &str = "__CRC32#";
+
+pub(super) const NAME_END: u8 = 1;
+pub(super) const VALUE_END: u8 = 2;
+
+/// A view of encoded properties.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Properties<'a>(pub &'a [u8]);
+
+impl<'a> Properties<'a> {
+    /// Every name and value. Like Java, it passes over a pair that lacks either.
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            while !rest.is_empty() {
+                let len = memchr::memchr(VALUE_END, rest).unwrap_or(rest.len());
+                let pair = &rest[..len];
+                rest = rest.get(len + 1..).unwrap_or_default();
+                match pair.iter().position(|&byte| byte == NAME_END) {
+                    Some(split) if split > 0 && split + 1 < len => {
+                        return Some((&pair[..split], &pair[split + 1..]));
+                    }
+                    _ => {}
+                }
+            }
+            None
+        })
+    }
+
+    /// The values of several names in one pass. The last of a repeated name wins, as in Java.
+    pub fn pick<const N: usize>(self, names: [&str; N]) -> [Option<&'a [u8]>; N] {
+        let mut values = [None; N];
+        for (name, value) in self.iter() {
+            if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
+                values[index] = Some(value);
+            }
+        }
+        values
+    }
+
+    pub fn get(self, name: &str) -> Option<&'a str> {
+        let [value] = self.pick([name]);
+        str::from_utf8(value?).ok()
+    }
+
+    /// The value read as a `T`, or `None` if it is absent or not one.
+    pub fn parse<T: FromStr>(self, name: &str) -> Option<T> {
+        self.get(name)?.parse().ok()
+    }
+}
+
+/// Properties being put together for a new record.
+///
+/// Invariant: it never holds a record checksum, which is true only of the record that it came in.
+#[derive(Debug, Clone, Default)]
+pub struct PropertyList(Vec<u8>);
+
+impl PropertyList {
+    pub fn copy_of(source: Properties<'_>, without: &[&str]) -> Self {
+        let mut list = Self(Vec::with_capacity(source.0.len() + 128));
+        for (name, value) in source.iter() {
+            if !without.iter().any(|unwanted| unwanted.as_bytes() == name) {
+                list.push(name, value);
+            }
+        }
+        list
+    }
+
+    /// Adds a pair whose name is not yet in the list.
+    pub fn push(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        let (name, value) = (name.as_ref(), value.as_ref());
+        if name != RECORD_CRC.as_bytes() && !value.is_empty() {
+            self.0.extend_from_slice(name);
+            self.0.push(NAME_END);
+            self.0.extend_from_slice(value);
+            self.0.push(VALUE_END);
+        }
+    }
+
+    /// Adds a pair, in place of any of that name.
+    pub fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        self.remove(name);
+        self.push(name, value);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if self.view().pick([name]) != [None] {
+            *self = Self::copy_of(self.view(), &[name]);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn view(&self) -> Properties<'_> {
+        Properties(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_pairs_are_passed_over_and_the_last_separator_is_optional() {
+        let text = Properties(b"\x01v\x02empty\x01\x02bare\x02a\x011\x02a\x012\x01x");
+        assert_eq!(text.iter().count(), 2);
+        assert_eq!(text.get("a"), Some("2\x01x"));
+    }
+
+    #[test]
+    fn a_copy_never_carries_the_checksum_of_its_source() {
+        let source = Properties(b"a\x011\x02__CRC32#\x011234567890\x02b\x012");
+        assert_eq!(PropertyList::copy_of(source, &["a"]).view().0, b"b\x012\x02");
+    }
+}

@@ -1,0 +1,349 @@
+//! The record: one stored message. All integers are big-endian.
+//!
+//! ```text
+//!  0 size: u32        20 queue offset: u64   48 born host: 4|16 + u32 port
+//!  4 magic: u32       28 log offset: u64     56 store time: i64
+//!  8 body CRC: u32    36 sysFlag: i32        64 store host: 4|16 + u32 port
+//! 12 queue id: u32    40 born time: i64      72 reconsume times: i32
+//! 16 user flag: i32                          76 prepared offset: u64
+//! 84 u32 + body | u8 (V2: u16) + topic | u16 + properties
+//! ```
+//!
+//! Positions from 56 on are for IPv4 hosts. Our records end in the property `__CRC32#`: ten
+//! decimal digits, least significant first, of the masked CRC of every byte before the property.
+
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::{Buf, BufMut, TryGetError};
+
+use super::properties::{NAME_END, RECORD_CRC, VALUE_END};
+use super::{LogOffset, OffsetId, Properties, PropertyList, QueueId, QueueOffset, masked_crc};
+use crate::clock::EpochMillis;
+
+pub const MAGIC_V1: u32 = 0xDAA3_20A7;
+/// Only for topics over 127 bytes, because brokers before 5.1 take it for the end of the log.
+pub const MAGIC_V2: u32 = 0xDAA3_20AB;
+/// A record with IPv4 hosts and nothing in its body, topic or properties.
+pub const MIN_LEN: usize = 91;
+const CHECKSUM_LEN: usize = 20;
+const MAX_PROPERTIES_LEN: usize = i16::MAX as usize - CHECKSUM_LEN;
+
+/// Bits of a record's `sysFlag`.
+pub mod sys_flag {
+    pub const COMPRESSED: i32 = 0x1;
+    pub const MULTI_TAGS: i32 = 0x2;
+    pub const TRANSACTION: i32 = 0xC;
+    pub const PREPARED: i32 = 0x4;
+    pub const COMMIT: i32 = 0x8;
+    pub const ROLLBACK: i32 = 0xC;
+    pub const BORN_HOST_V6: i32 = 0x10;
+    pub const STORE_HOST_V6: i32 = 0x20;
+    pub const INNER_BATCH: i32 = 0xC0;
+    pub const CODEC: i32 = 0x700;
+}
+
+/// A message on its way into the log.
+#[derive(Debug, Clone, Copy)]
+pub struct Message<'a> {
+    pub topic: &'a str,
+    pub queue_id: QueueId,
+    pub flag: i32,
+    pub sys_flag: i32,
+    pub born_ms: EpochMillis,
+    pub born_host: SocketAddr,
+    pub reconsume_times: i32,
+    pub prepared_offset: LogOffset,
+    pub body: &'a [u8],
+    pub properties: &'a PropertyList,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unencodable {
+    #[error("properties of {0} bytes exceed the limit of {MAX_PROPERTIES_LEN}")]
+    Properties(usize),
+    #[error("a topic name of {0} bytes exceeds the limit of 255")]
+    Topic(usize),
+}
+
+impl Message<'_> {
+    /// Appends the record, complete but for what [`seal`] fills in.
+    pub fn encode(&self, store_host: SocketAddr, out: &mut Vec<u8>) -> Result<(), Unencodable> {
+        let properties = self.properties.view().0;
+        if properties.len() > MAX_PROPERTIES_LEN {
+            return Err(Unencodable::Properties(properties.len()));
+        }
+        let topic_len = self.topic.len();
+        let topic_len = u8::try_from(topic_len).map_err(|_| Unencodable::Topic(topic_len))?;
+        let long_topic = topic_len > 127;
+        let mut flags = self.sys_flag & !(sys_flag::BORN_HOST_V6 | sys_flag::STORE_HOST_V6);
+        for (host, bit) in
+            [(self.born_host, sys_flag::BORN_HOST_V6), (store_host, sys_flag::STORE_HOST_V6)]
+        {
+            if host.is_ipv6() {
+                flags |= bit;
+            }
+        }
+
+        let start = out.len();
+        out.reserve(160 + self.body.len() + self.topic.len() + properties.len());
+        out.put_u32(0);
+        out.put_u32(if long_topic { MAGIC_V2 } else { MAGIC_V1 });
+        out.put_u32(masked_crc(self.body));
+        out.put_u32(self.queue_id);
+        out.put_i32(self.flag);
+        out.extend_from_slice(&[0; 16]);
+        out.put_i32(flags);
+        out.put_i64(self.born_ms);
+        put_host(out, self.born_host);
+        out.put_i64(0);
+        put_host(out, store_host);
+        out.put_i32(self.reconsume_times);
+        out.put_u64(self.prepared_offset);
+        out.put_u32(self.body.len() as u32);
+        out.extend_from_slice(self.body);
+        if long_topic {
+            out.push(0);
+        }
+        out.push(topic_len);
+        out.extend_from_slice(self.topic.as_bytes());
+        out.put_u16((properties.len() + CHECKSUM_LEN) as u16);
+        out.extend_from_slice(properties);
+        out.extend_from_slice(&[0; CHECKSUM_LEN]);
+        let size = (out.len() - start) as u32;
+        out[start..start + 4].copy_from_slice(&size.to_be_bytes());
+        Ok(())
+    }
+}
+
+/// Gives a record from [`Message::encode`] its place and time, and then its checksum.
+pub fn seal(record: &mut [u8], queue_offset: QueueOffset, log_offset: LogOffset, now: EpochMillis) {
+    record[20..28].copy_from_slice(&queue_offset.to_be_bytes());
+    record[28..36].copy_from_slice(&log_offset.to_be_bytes());
+    let time_at = if i32::from(record[39]) & sys_flag::BORN_HOST_V6 == 0 { 56 } else { 68 };
+    record[time_at..time_at + 8].copy_from_slice(&now.to_be_bytes());
+    let (covered, checksum) = record.split_at_mut(record.len() - CHECKSUM_LEN);
+    checksum.copy_from_slice(&checksum_property(covered));
+}
+
+fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_LEN] {
+    let mut property = [VALUE_END; CHECKSUM_LEN];
+    property[..8].copy_from_slice(RECORD_CRC.as_bytes());
+    property[8] = NAME_END;
+    let mut crc = masked_crc(covered);
+    for digit in &mut property[9..19] {
+        *digit = b'0' + (crc % 10) as u8;
+        crc /= 10;
+    }
+    property
+}
+
+pub(super) fn put_host(out: &mut impl BufMut, host: SocketAddr) {
+    match host.ip() {
+        IpAddr::V4(ip) => out.put_u32(ip.to_bits()),
+        IpAddr::V6(ip) => out.put_u128(ip.to_bits()),
+    }
+    out.put_u32(host.port().into());
+}
+
+fn get_host(bytes: &mut &[u8], v6: bool) -> Result<SocketAddr, TryGetError> {
+    let ip = match v6 {
+        true => IpAddr::V6(bytes.try_get_u128()?.into()),
+        false => IpAddr::V4(bytes.try_get_u32()?.into()),
+    };
+    Ok(SocketAddr::new(ip, bytes.try_get_u32()? as u16))
+}
+
+/// Why some bytes are not an intact record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("its magic number is wrong")]
+    Magic,
+    #[error("its lengths do not add up")]
+    Lengths,
+    #[error("its topic is not text")]
+    Topic,
+    #[error("its body does not match its checksum")]
+    BodyChecksum,
+    #[error("it does not match its checksum")]
+    RecordChecksum,
+    #[error("it belongs somewhere else")]
+    Position,
+}
+
+impl From<TryGetError> for Damage {
+    fn from(_: TryGetError) -> Self {
+        Self::Lengths
+    }
+}
+
+/// A view of a stored record.
+#[derive(Debug, Clone, Copy)]
+pub struct Record<'a> {
+    pub bytes: &'a [u8],
+    body_crc: u32,
+    pub queue_id: QueueId,
+    pub flag: i32,
+    pub queue_offset: QueueOffset,
+    pub log_offset: LogOffset,
+    pub sys_flag: i32,
+    pub born_ms: EpochMillis,
+    pub born_host: SocketAddr,
+    pub store_ms: EpochMillis,
+    pub store_host: SocketAddr,
+    pub reconsume_times: i32,
+    pub prepared_offset: LogOffset,
+    pub body: &'a [u8],
+    pub topic: &'a str,
+    pub properties: Properties<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// Reads the record at the start of `bytes`, checking its shape but no checksum.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Damage> {
+        let mut head = bytes;
+        let (size, magic) = (head.try_get_u32()? as usize, head.try_get_u32()?);
+        if magic != MAGIC_V1 && magic != MAGIC_V2 {
+            return Err(Damage::Magic);
+        }
+        let rest = &mut bytes.get(8..size).ok_or(Damage::Lengths)?;
+        let take = |rest: &mut &'a [u8], len: usize| rest.split_off(..len).ok_or(Damage::Lengths);
+        let (body_crc, queue_id, flag) =
+            (rest.try_get_u32()?, rest.try_get_u32()?, rest.try_get_i32()?);
+        let (queue_offset, log_offset) = (rest.try_get_u64()?, rest.try_get_u64()?);
+        let flags = rest.try_get_i32()?;
+        let record = Self {
+            bytes: &bytes[..size],
+            body_crc,
+            queue_id,
+            flag,
+            queue_offset,
+            log_offset,
+            sys_flag: flags,
+            born_ms: rest.try_get_i64()?,
+            born_host: get_host(rest, flags & sys_flag::BORN_HOST_V6 != 0)?,
+            store_ms: rest.try_get_i64()?,
+            store_host: get_host(rest, flags & sys_flag::STORE_HOST_V6 != 0)?,
+            reconsume_times: rest.try_get_i32()?,
+            prepared_offset: rest.try_get_u64()?,
+            body: {
+                let len = rest.try_get_u32()?;
+                take(rest, len as usize)?
+            },
+            topic: {
+                let len =
+                    if magic == MAGIC_V2 { rest.try_get_u16()? } else { rest.try_get_u8()?.into() };
+                str::from_utf8(take(rest, len.into())?).map_err(|_| Damage::Topic)?
+            },
+            properties: {
+                let len = rest.try_get_u16()?;
+                Properties(take(rest, len.into())?)
+            },
+        };
+        if rest.is_empty() { Ok(record) } else { Err(Damage::Lengths) }
+    }
+
+    /// The records that lie back to back in `bytes`. It ends after the first error.
+    pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Result<Self, Damage>> {
+        std::iter::from_fn(move || {
+            let record = (!bytes.is_empty()).then(|| Self::parse(bytes))?;
+            bytes = record.as_ref().map_or(&[], |record| &bytes[record.bytes.len()..]);
+            Some(record)
+        })
+    }
+
+    /// The check for a record that Java wrote, which may carry the checksum of an earlier copy.
+    pub fn verify_body(&self) -> Result<(), Damage> {
+        (masked_crc(self.body) == self.body_crc).then_some(()).ok_or(Damage::BodyChecksum)
+    }
+
+    /// The check for a record that went through [`seal`]. It covers every byte.
+    pub fn verify_whole(&self) -> Result<(), Damage> {
+        let (covered, checksum) = self.bytes.split_at(self.bytes.len() - CHECKSUM_LEN);
+        (checksum == checksum_property(covered)).then_some(()).ok_or(Damage::RecordChecksum)
+    }
+
+    pub fn id(&self) -> OffsetId {
+        OffsetId { store_host: self.store_host, log_offset: self.log_offset }
+    }
+
+    /// The same message, to be stored again elsewhere.
+    pub fn copy_to(
+        &self,
+        topic: &'a str,
+        queue_id: QueueId,
+        properties: &'a PropertyList,
+    ) -> Message<'a> {
+        Message {
+            topic,
+            queue_id,
+            flag: self.flag,
+            sys_flag: self.sys_flag,
+            born_ms: self.born_ms,
+            born_host: self.born_host,
+            reconsume_times: self.reconsume_times,
+            prepared_offset: 0,
+            body: self.body,
+            properties,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sealed(topic: &str, host: &str, properties: &PropertyList) -> Result<Vec<u8>, Unencodable> {
+        let host = host.parse().unwrap();
+        let message = Message {
+            topic,
+            queue_id: 3,
+            flag: -7,
+            sys_flag: sys_flag::COMPRESSED | sys_flag::BORN_HOST_V6,
+            born_ms: 11,
+            born_host: host,
+            reconsume_times: 2,
+            prepared_offset: 5,
+            body: b"body",
+            properties,
+        };
+        let mut bytes = Vec::new();
+        message.encode(host, &mut bytes)?;
+        seal(&mut bytes, 42, 4096, 99);
+        Ok(bytes)
+    }
+
+    #[test]
+    fn long_topics_and_ipv6_hosts_read_back() {
+        let long = "t".repeat(128);
+        for (topic, host) in [("T", "10.0.0.1:80"), ("T", "[::1]:80"), (&long, "10.0.0.1:80")] {
+            let bytes = sealed(topic, host, &PropertyList::default()).unwrap();
+            let record = Record::parse(&bytes).unwrap();
+            assert_eq!((record.topic, record.body), (topic, &b"body"[..]));
+            assert_eq!((record.queue_offset, record.log_offset, record.store_ms), (42, 4096, 99));
+            assert_eq!(record.born_host.to_string(), host);
+            assert_eq!(record.verify_whole().and(record.verify_body()), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_flip_of_any_bit_is_noticed() {
+        let mut bytes = sealed("T", "10.0.0.1:80", &PropertyList::default()).unwrap();
+        for bit in 0..bytes.len() * 8 {
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(Record::parse(&bytes).and_then(|r| r.verify_whole()).is_err(), "bit {bit}");
+            bytes[bit / 8] ^= 1 << (bit % 8);
+        }
+    }
+
+    #[test]
+    fn properties_leave_room_for_the_checksum() {
+        let of_len = |len: usize| {
+            let mut properties = PropertyList::default();
+            properties.push("p", "v".repeat(len - 3));
+            sealed("T", "10.0.0.1:80", &properties)
+        };
+        assert_eq!(Record::parse(&of_len(32_747).unwrap()).unwrap().properties.0.len(), 32_767);
+        assert_eq!(of_len(32_748), Err(Unencodable::Properties(32_748)));
+    }
+}

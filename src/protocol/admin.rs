@@ -1,0 +1,100 @@
+//! What operators' tools ask a broker.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::client::{ConsumeType, MessageModel, MessageQueue, StartFrom, SubscriptionData};
+use super::fields::headers;
+use crate::clock::EpochMillis;
+use crate::fastjson::ObjectKeyed;
+use crate::message::QueueOffset;
+
+headers! {
+    CreateTopic<'a> {
+        topic: &'a str = "topic",
+        default_topic: &'a str = "defaultTopic",
+        read_queues: u32 = "readQueueNums",
+        write_queues: u32 = "writeQueueNums",
+        perm: u32 = "perm",
+        filter_type: &'a str = "topicFilterType",
+        sys_flag: i32 = "topicSysFlag",
+        order: bool = "order",
+        /// Changes, such as `+message.type=FIFO,-reserve.time`.
+        attributes: &'a str = "attributes",
+    }
+
+    GroupScope<'a> {
+        group: &'a str = "groupName" | "group",
+        clean_offsets: bool = "cleanOffset",
+    }
+
+    GetConsumeStats<'a> {
+        group: &'a str = "consumerGroup",
+        topic: Option<&'a str> = "topic",
+        /// Separated by semicolons.
+        topics: Option<&'a str> = "topicList",
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TopicStats {
+    pub offset_table: ObjectKeyed<MessageQueue, QueueStats>,
+    pub topic_put_tps: f64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueueStats {
+    pub last_update_timestamp: EpochMillis,
+    pub max_offset: QueueOffset,
+    pub min_offset: QueueOffset,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ConsumeStats {
+    pub consume_tps: f64,
+    pub offset_table: ObjectKeyed<MessageQueue, QueueProgress>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueueProgress {
+    pub broker_offset: QueueOffset,
+    pub consumer_offset: QueueOffset,
+    pub last_timestamp: EpochMillis,
+    pub pull_offset: QueueOffset,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientConnection {
+    pub client_addr: String,
+    pub client_id: String,
+    pub language: &'static str,
+    pub version: i32,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerConnections {
+    pub connection_set: Vec<ClientConnection>,
+    pub consume_from_where: StartFrom,
+    pub consume_type: ConsumeType,
+    pub message_model: MessageModel,
+    pub subscription_table: BTreeMap<String, SubscriptionData>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProducerConnections {
+    pub connection_set: Vec<ClientConnection>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupList {
+    pub group_list: BTreeSet<String>,
+}

@@ -1,0 +1,13 @@
+//! Connections: reading frames, handing requests to a session, and calling the other end.
+//!
+//! A connection is one task. Work that must wait is a future inside that task, so it costs no
+//! task or channel of its own and ends with the connection. This module knows no broker.
+
+mod connection;
+mod output;
+mod peer;
+mod server;
+
+pub use connection::{Answer, Replies, Session};
+pub use peer::{CallError, ConnectionId, Peer, connect};
+pub use server::{Listener, Server};
