@@ -4,6 +4,7 @@
 
 mod json_file;
 mod os;
+mod table;
 
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use json_file::JsonFile;
 pub use os::{OsDisk, raise_descriptor_limit};
+pub use table::Table;
 
 /// Every error names its path. Nothing is durable until the file or directory is synced.
 pub trait Disk: Debug + Send + Sync {

@@ -57,7 +57,7 @@ pub struct Message<'a> {
     pub properties: &'a PropertyList,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unencodable {
     #[error("properties of {0} bytes exceed the limit of {MAX_PROPERTIES_LEN}")]
     Properties(usize),

@@ -1,0 +1,92 @@
+//! Finding stored messages by key or by offset id.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use crate::clock::now_ms;
+use crate::message::properties::REAL_TOPIC;
+use crate::message::{Record, names};
+use crate::protocol::messaging::{QueryMessage, QueryReply, ViewMessage};
+use crate::protocol::{Frame, Refusal, response};
+use crate::remoting::Answer;
+use crate::store::{KeyKind, Limits, Store};
+
+const MAX_MESSAGES: usize = 64;
+const UNIQUE_KEY_MESSAGES: usize = 32;
+const MAX_BYTES: usize = 12 << 20;
+/// A search can walk a long chain, and must leave the waiting threads to pulls.
+const MAX_SEARCHES: usize = 4;
+
+pub struct Lookups {
+    store: Arc<Store>,
+    searches: Semaphore,
+}
+
+impl Lookups {
+    pub fn new(store: Arc<Store>) -> Arc<Self> {
+        Arc::new(Self { store, searches: Semaphore::new(MAX_SEARCHES) })
+    }
+
+    pub fn by_key(self: &Arc<Self>, query: QueryMessage<'_>) -> Answer {
+        let kind = if query.index_type == Some("T") { KeyKind::Tag } else { KeyKind::Key };
+        let messages = if query.by_unique_key {
+            UNIQUE_KEY_MESSAGES
+        } else {
+            query.max_messages.try_into().unwrap_or(0)
+        };
+        let limits = Limits {
+            messages: messages.clamp(1, MAX_MESSAGES),
+            bytes: MAX_BYTES,
+            entries: usize::MAX,
+        };
+        let (this, topic, key, times) = (
+            Arc::clone(self),
+            query.topic.to_owned(),
+            query.key.to_owned(),
+            query.begin_ms..=query.end_ms,
+        );
+        Answer::later(async move {
+            let _turn = this.searches.acquire().await;
+            // Searches see keys as soon as their messages are committed.
+            let header = QueryReply { indexed_ms: now_ms(), indexed_offset: this.store.log_end() };
+            let found = this
+                .store
+                .read(move |reader| reader.find(&topic, kind, &key, times.clone(), limits))
+                .await?;
+            let reply = match found.count {
+                0 => Refusal::new(
+                    response::QUERY_NOT_FOUND,
+                    "no message has this key within this time",
+                )
+                .into(),
+                _ => Frame::success().with_body(found.bytes),
+            };
+            Ok(reply.with_header(&header))
+        })
+    }
+
+    pub fn by_offset(&self, view: ViewMessage<'_>) -> Result<Answer, Refusal> {
+        let offset =
+            view.log_offset.ok_or_else(|| Refusal::system("the request names no offset"))?;
+        let (store, topic) = (Arc::clone(&self.store), view.topic.map(str::to_owned));
+        Ok(Answer::later(async move {
+            let found = store.read(move |reader| reader.record_at(offset)).await?;
+            if let Some(topic) = topic
+                && !found.records().all(|record| belongs_to(&record, &topic))
+            {
+                return Err(Refusal::new(
+                    response::NO_PERMISSION,
+                    format!("the message at offset {offset} is not of topic {topic}"),
+                ));
+            }
+            Ok(Frame::success().with_body(found.bytes))
+        }))
+    }
+}
+
+fn belongs_to(record: &Record<'_>, topic: &str) -> bool {
+    let is_parked =
+        [names::SCHEDULE_TOPIC, names::TIMER_TOPIC, names::HALF_TOPIC].contains(&record.topic);
+    record.topic == topic || (is_parked && record.properties.get(REAL_TOPIC) == Some(topic))
+}

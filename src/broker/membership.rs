@@ -1,0 +1,146 @@
+//! Requests by which clients join and leave groups, and share out queues.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::clients::{Beat, Clients, Member, Role};
+use super::groups::Groups;
+use super::queue_locks::QueueLocks;
+use super::retry::retry_topic;
+use super::topics::Topics;
+use crate::filter::Filter;
+use crate::protocol::client::{
+    self, CheckClientConfig, ConsumerIds, Heartbeat, HeartbeatReply, LockQueues, LockedQueues,
+};
+use crate::protocol::metadata::TopicConfig;
+use crate::protocol::{Frame, Refusal};
+use crate::remoting::{Answer, Peer};
+
+const MAX_NAME_BYTES: usize = 1024;
+
+pub struct Membership {
+    pub clients: Arc<Clients>,
+    pub groups: Arc<Groups>,
+    pub topics: Arc<Topics>,
+    pub locks: Arc<QueueLocks>,
+    pub notify_changes: bool,
+}
+
+fn check_lengths<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), Refusal> {
+    match names.all(|name| name.len() <= MAX_NAME_BYTES) {
+        true => Ok(()),
+        false => Err(Refusal::invalid(format!(
+            "a client id or group name exceeds {MAX_NAME_BYTES} bytes"
+        ))),
+    }
+}
+
+impl Membership {
+    pub fn heartbeat(&self, frame: &Frame<'_>, peer: &Peer) -> Result<Answer, Refusal> {
+        let heartbeat: Heartbeat = frame.json()?;
+        check_lengths(
+            heartbeat
+                .producer_data_set
+                .iter()
+                .map(|producer| &producer.group_name)
+                .chain([&heartbeat.client_id]),
+        )?;
+        let member = Member {
+            peer: peer.clone(),
+            client_id: heartbeat.client_id.into(),
+            language: frame.language,
+            version: frame.version,
+            heard_at: Instant::now(),
+        };
+        for producer in &heartbeat.producer_data_set {
+            self.clients.join_producers(&producer.group_name, member.clone())?;
+        }
+        let fingerprint = heartbeat.heartbeat_fingerprint;
+        let (mut changed_groups, mut wants_subscriptions, mut is_settled) =
+            (Vec::new(), fingerprint == 0, true);
+        for consumer in heartbeat.consumer_data_set {
+            // One group that cannot exist must not cost the client its others. Its pulls say why.
+            let Ok(group) = self.groups.get_or_create(&consumer.group_name) else { continue };
+            let has_subscriptions = fingerprint == 0 || !heartbeat.without_sub;
+            let retries = retry_topic(&self.topics, &group, consumer.unit_mode)?;
+            let is_ordered = |name: &String| {
+                *name != retries.topic_name && self.topics.get(name).is_ok_and(|topic| topic.order)
+            };
+            let order = consumer
+                .subscription_data_set
+                .iter()
+                .any(|subscription| is_ordered(&subscription.topic));
+            if has_subscriptions && order != retries.order {
+                self.topics.put(TopicConfig { order, ..TopicConfig::clone(&retries) })?;
+            }
+            is_settled &= self.topics.is_settled(&retries.topic_name);
+            let beat = Beat {
+                fingerprint,
+                has_subscriptions,
+                wants_notices: self.notify_changes && group.notify_consumer_ids_changed_enable,
+            };
+            let joined = self.clients.join_consumers(consumer, member.clone(), beat)?;
+            wants_subscriptions |= joined.lacks_subscriptions;
+            changed_groups.extend(joined.changed.then_some(group));
+        }
+
+        let (topics, groups, clients) =
+            (Arc::clone(&self.topics), Arc::clone(&self.groups), Arc::clone(&self.clients));
+        Ok(Answer::later(async move {
+            // A Java client that rebalances before its retry topic has a route finds it 20 s late.
+            // On a full disk the tables cannot be saved, but consumers must carry on.
+            if !is_settled {
+                let _ = tokio::join!(topics.settled(), groups.saved());
+            }
+            changed_groups.iter().for_each(|group| clients.notify(&group.group_name));
+            Ok(Frame::success()
+                .with_header(&HeartbeatReply { supports_v2: true, wants_subscriptions }))
+        }))
+    }
+
+    pub fn unregister(&self, member: client::Member<'_>, peer: &Peer) -> Answer {
+        for (role, group) in
+            [(Role::Producer, member.producer_group), (Role::Consumer, member.consumer_group)]
+        {
+            if let Some(group) = group {
+                self.clients.leave(peer.id(), role, group);
+            }
+        }
+        Frame::success().into()
+    }
+
+    pub fn consumer_ids(&self, member: client::Member<'_>) -> Result<Answer, Refusal> {
+        let group = member.consumer_group.unwrap_or_default();
+        let consumer_id_list: Vec<_> = self
+            .clients
+            .consumers(group)
+            .iter()
+            .map(|member| member.client_id.to_string())
+            .collect();
+        if consumer_id_list.is_empty() {
+            // On an empty list a client would give up all its queues; on an error it keeps them.
+            return Err(Refusal::system(format!("no consumer for this group, {group}")));
+        }
+        Ok(Frame::success().with_json(&ConsumerIds { consumer_id_list })?.into())
+    }
+
+    pub fn check_subscription(&self, request: CheckClientConfig) -> Result<Answer, Refusal> {
+        Filter::parse(
+            &request.subscription_data.expression_type,
+            &request.subscription_data.sub_string,
+        )?;
+        Ok(Frame::success().into())
+    }
+
+    pub fn lock(&self, request: LockQueues) -> Result<Answer, Refusal> {
+        check_lengths([&request.client_id, &request.consumer_group].into_iter())?;
+        Ok(Frame::success()
+            .with_json(&LockedQueues { granted: self.locks.lock(request, Instant::now()) })?
+            .into())
+    }
+
+    pub fn unlock(&self, request: &LockQueues) -> Answer {
+        self.locks.unlock(request);
+        Frame::success().into()
+    }
+}

@@ -1,0 +1,47 @@
+//! The broker: tables, then the one way in and the one way out, then a room for each feature,
+//! then the handlers that speak to clients.
+//!
+//! A module imports only those listed above it. No part knows the whole: `start` hands each the
+//! few things that it uses.
+
+mod attributes;
+
+mod topics;
+
+mod groups;
+
+mod offsets;
+
+mod clients;
+
+mod queue_locks;
+
+mod rates;
+
+mod registration;
+
+mod append;
+
+mod fetch;
+
+mod delay;
+
+mod retry;
+
+mod send;
+
+mod pull;
+
+mod membership;
+
+mod positions;
+
+mod lookup;
+
+mod admin;
+
+mod routes;
+
+mod start;
+
+pub use start::{Broker, StartError};

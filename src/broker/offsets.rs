@@ -1,0 +1,172 @@
+//! How far each group has consumed each queue: `config/consumerOffset.json`.
+//!
+//! Invariant: no offset lies past its queue's end. One that did would make its group skip the
+//! messages that come to fill the gap.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Table;
+use crate::message::{QueueId, QueueOffset};
+use crate::protocol::Refusal;
+use crate::protocol::metadata::DataVersion;
+use crate::store::Store;
+
+const MAX_SUBSCRIPTIONS: usize = 1_000_000;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OffsetTable {
+    data_version: DataVersion,
+    /// By `topic@group`. Java may have stored a negative number, which means "none".
+    offset_table: HashMap<String, BTreeMap<i32, i64>>,
+}
+
+/// What a group has been sent from a topic since the start.
+#[derive(Debug, Default)]
+struct Pulled {
+    next: BTreeMap<QueueId, QueueOffset>,
+    messages: u64,
+}
+
+#[derive(Debug)]
+pub struct Offsets {
+    table: Arc<Table<OffsetTable>>,
+    store: Arc<Store>,
+    pulled: Mutex<HashMap<String, Pulled>>,
+}
+
+pub fn key(topic: &str, group: &str) -> String {
+    [topic, group].join("@")
+}
+
+fn split(key: &str) -> (&str, &str) {
+    key.split_once('@').unwrap_or((key, ""))
+}
+
+impl Offsets {
+    /// Pulls offsets back to the ends that survived, durably, before a queue can grow. Blocks.
+    pub fn recover(table: Arc<Table<OffsetTable>>, store: Arc<Store>) -> io::Result<Arc<Self>> {
+        let mut past_end = Vec::new();
+        for (key, queues) in &table.read().offset_table {
+            for (&id, &offset) in queues {
+                let end = store.bounds(split(key).0, id.cast_unsigned()).end.cast_signed();
+                past_end.extend((offset > end).then(|| (key.clone(), id, end)));
+            }
+        }
+        if !past_end.is_empty() {
+            tracing::warn!(
+                count = past_end.len(),
+                "pulled consumer offsets back to the ends of their queues"
+            );
+            for (key, id, end) in past_end {
+                table.update(|table| table.offset_table.entry(key).or_default().insert(id, end));
+            }
+            table.save(|| Ok(()))?;
+        }
+        Ok(Arc::new(Self { table, store, pulled: Mutex::default() }))
+    }
+
+    pub fn get(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
+        let offset = *self
+            .table
+            .read()
+            .offset_table
+            .get(&key(topic, group))?
+            .get(&queue_id.cast_signed())?;
+        offset.try_into().ok()
+    }
+
+    pub fn commit(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        offset: QueueOffset,
+    ) -> Result<(), Refusal> {
+        let (key, id) = (key(topic, group), queue_id.cast_signed());
+        let offset = offset.min(self.store.bounds(topic, queue_id).end).cast_signed();
+        // Idle consumers repeat their offsets, which must not keep the file being rewritten.
+        if self.table.read().offset_table.get(&key).and_then(|queues| queues.get(&id))
+            == Some(&offset)
+        {
+            return Ok(());
+        }
+        self.table.update(|table| {
+            if table.offset_table.len() >= MAX_SUBSCRIPTIONS && !table.offset_table.contains_key(&key) {
+                return Err(Refusal::system(format!("the broker already keeps offsets for {MAX_SUBSCRIPTIONS} pairs of topic and group")));
+            }
+            table.offset_table.entry(key).or_default().insert(id, offset);
+            table.data_version.advance();
+            Ok(())
+        })
+    }
+
+    pub fn note_pull(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        next: QueueOffset,
+        messages: usize,
+    ) {
+        let mut pulled = self.pulled.lock();
+        if pulled.len() >= MAX_SUBSCRIPTIONS {
+            // These are statistics, so they may start over.
+            pulled.clear();
+        }
+        let pulled = pulled.entry(key(topic, group)).or_default();
+        pulled.next.insert(queue_id, next);
+        pulled.messages += messages as u64;
+    }
+
+    pub fn pulled_until(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
+        self.pulled.lock().get(&key(topic, group))?.next.get(&queue_id).copied()
+    }
+
+    /// How many messages were pulled, by [`key`].
+    pub fn pulled_totals(&self) -> Vec<(String, u64)> {
+        self.pulled.lock().iter().map(|(key, pulled)| (key.clone(), pulled.messages)).collect()
+    }
+
+    pub fn topics_of(&self, group: &str) -> BTreeSet<String> {
+        self.select(|(topic, own_group)| (own_group == group).then_some(topic))
+    }
+
+    pub fn groups_of(&self, topic: &str) -> BTreeSet<String> {
+        self.select(|(own_topic, group)| (own_topic == topic).then_some(group))
+    }
+
+    fn select(
+        &self,
+        pick: impl for<'a> Fn((&'a str, &'a str)) -> Option<&'a str>,
+    ) -> BTreeSet<String> {
+        self.table
+            .read()
+            .offset_table
+            .keys()
+            .filter_map(|key| pick(split(key)))
+            .map(str::to_owned)
+            .collect()
+    }
+
+    /// Forgets each pair of topic and group for which `is_gone` holds.
+    pub fn forget(&self, is_gone: impl Fn(&str, &str) -> bool) {
+        let keep = |key: &str| !is_gone(split(key).0, split(key).1);
+        self.pulled.lock().retain(|key, _| keep(key));
+        self.table.update(|table| {
+            table.offset_table.retain(|key, _| keep(key));
+            table.data_version.advance();
+        });
+    }
+
+    /// Ready once every change so far is durable. Cancel safe.
+    pub async fn saved(&self) -> Result<(), Refusal> {
+        self.table.saved().await.map_err(Refusal::system)
+    }
+}

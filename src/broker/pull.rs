@@ -1,0 +1,266 @@
+//! Pulls: who may read what, and how an outcome is told to the client.
+//!
+//! A pull whose records are in memory is answered on the spot, with no future or task.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::clients::Clients;
+use super::fetch::{Fetch, Fetched, Outcome};
+use super::groups::Groups;
+use super::offsets::Offsets;
+use super::topics::Topics;
+use crate::config::PullConfig;
+use crate::filter::{Filter, FilterError};
+use crate::message::QueueId;
+use crate::protocol::client::MessageModel;
+use crate::protocol::messaging::{PullMessage, PullReply, pull_flag};
+use crate::protocol::metadata::{MASTER_ID, permission};
+use crate::protocol::{Frame, Refusal, response};
+use crate::remoting::Answer;
+use crate::store::{Limits, Reach, ReadError, Store};
+
+pub const MAX_HELD: usize = 400_000;
+const MAX_HELD_PER_CONNECTION: usize = 100_000;
+/// Each holds its records until the connection takes them, so this bounds memory.
+const MAX_DISK_READS_PER_CONNECTION: usize = 8;
+const MAX_HOLD: Duration = Duration::from_secs(3600);
+/// A filter that matches nothing in this many entries gives the client a chance to commit.
+const MAX_ENTRIES_EXAMINED: usize = 16_000;
+
+impl From<FilterError> for Refusal {
+    fn from(error: FilterError) -> Self {
+        let code = match error {
+            FilterError::NoTags(_) => response::SUBSCRIPTION_PARSE_FAILED,
+            FilterError::Unsupported(_) => response::SYSTEM_ERROR,
+        };
+        Refusal::new(code, error)
+    }
+}
+
+pub struct Puller {
+    pub store: Arc<Store>,
+    pub topics: Arc<Topics>,
+    pub groups: Arc<Groups>,
+    pub clients: Arc<Clients>,
+    pub offsets: Arc<Offsets>,
+    pub config: PullConfig,
+    pub broker_permission: u32,
+    pub held: Semaphore,
+}
+
+/// One connection's pulls.
+pub struct Pulls {
+    puller: Arc<Puller>,
+    held: Semaphore,
+    disk_reads: Semaphore,
+    stopping: CancellationToken,
+}
+
+/// Who reads what.
+struct Reading<S> {
+    group: S,
+    topic: S,
+    queue_id: i32,
+    /// The filter that came with the request; otherwise the group's is used.
+    own_filter: Option<Result<Arc<Filter>, FilterError>>,
+    subscription_version: i64,
+}
+
+struct Permit {
+    queue_id: QueueId,
+    filter: Arc<Filter>,
+    topic_sys_flag: i32,
+    group_sys_flag: i32,
+}
+
+impl Pulls {
+    pub fn new(puller: Arc<Puller>, stopping: CancellationToken) -> Arc<Self> {
+        let (held, disk_reads) = (
+            Semaphore::new(MAX_HELD_PER_CONNECTION),
+            Semaphore::new(MAX_DISK_READS_PER_CONNECTION),
+        );
+        Arc::new(Self { puller, held, disk_reads, stopping })
+    }
+
+    pub fn pull(self: &Arc<Self>, pull: PullMessage<'_>) -> Result<Answer, Refusal> {
+        let puller = &self.puller;
+        if pull.lite_topic.is_some() {
+            return Err(Refusal::unsupported("lite topics are"));
+        }
+        let has = |flag: i32| pull.sys_flag & flag != 0;
+        let reading = Reading {
+            group: pull.group,
+            topic: pull.topic,
+            queue_id: pull.queue_id,
+            own_filter: has(pull_flag::SUBSCRIPTION)
+                .then(|| Filter::parse(pull.expression_type, pull.expression).map(Arc::new)),
+            subscription_version: pull.subscription_version,
+        };
+        let permit = puller.check(&reading)?;
+        if has(pull_flag::COMMIT_OFFSET)
+            && let Ok(offset) = pull.commit_offset.try_into()
+        {
+            puller.offsets.commit(pull.topic, pull.group, permit.queue_id, offset)?;
+        }
+        let fetch = Fetch {
+            queue: puller.store.queue_or_create(pull.topic, permit.queue_id)?,
+            offset: pull.offset,
+            filter: Arc::clone(&permit.filter),
+            limits: Limits {
+                messages: usize::try_from(pull.max_messages)
+                    .unwrap_or(0)
+                    .clamp(1, puller.config.max_messages),
+                bytes: puller.config.max_bytes,
+                entries: MAX_ENTRIES_EXAMINED.max(puller.config.max_messages),
+            },
+        };
+        let hold = match fetch.run(puller.store.reader(Reach::Memory)) {
+            Err(ReadError::Cold) => None,
+            Ok(Fetched { outcome: Outcome::AtEnd, .. }) if has(pull_flag::SUSPEND) => {
+                let asked = Duration::from_millis(pull.hold_millis.try_into().unwrap_or(0));
+                Some(Instant::now() + puller.config.short_poll.unwrap_or(asked).min(MAX_HOLD))
+            }
+            fetched => return Ok(puller.reply(&reading, &permit, pull.offset, fetched?).into()),
+        };
+
+        let Reading { queue_id, own_filter, subscription_version, .. } = reading;
+        let reading = Reading {
+            group: pull.group.to_owned(),
+            topic: pull.topic.to_owned(),
+            queue_id,
+            own_filter,
+            subscription_version,
+        };
+        let this = Arc::clone(self);
+        Ok(Answer::later(async move {
+            let offset = fetch.offset;
+            let fetched = match hold {
+                Some(deadline) => this.hold(&reading, fetch, deadline).await?,
+                None => {
+                    let _turn = this.disk_reads.acquire().await;
+                    fetch.anywhere(&this.puller.store).await?
+                }
+            };
+            Ok(this.puller.reply(&reading, &permit, offset, fetched))
+        }))
+    }
+
+    async fn hold(
+        &self,
+        reading: &Reading<String>,
+        fetch: Fetch,
+        deadline: Instant,
+    ) -> Result<Fetched, Refusal> {
+        let (Ok(_here), Ok(_in_all)) = (self.held.try_acquire(), self.puller.held.try_acquire())
+        else {
+            let limits = format!(
+                "too many held pulls: the limit is {MAX_HELD_PER_CONNECTION} for a connection and {MAX_HELD} in all"
+            );
+            return Err(Refusal::new(response::SYSTEM_BUSY, limits));
+        };
+        let recheck = || self.puller.check(reading).map(|permit| permit.filter);
+        fetch.hold(&self.puller.store, deadline, &self.stopping, recheck).await
+    }
+}
+
+impl Puller {
+    /// In Java's order, because a client acts on the first refusal.
+    fn check(&self, reading: &Reading<impl AsRef<str>>) -> Result<Permit, Refusal> {
+        let (group_name, topic_name) = (reading.group.as_ref(), reading.topic.as_ref());
+        let forbid = |cause: String| Err(Refusal::new(response::NO_PERMISSION, cause));
+        if self.broker_permission & permission::READ == 0 {
+            return forbid("the broker serves no messages (brokerPermission)".into());
+        }
+        let group = self.groups.get_or_create(group_name)?;
+        if !group.consume_enable {
+            return forbid(format!("consuming is turned off for group {group_name}"));
+        }
+        let topic = self.topics.get(topic_name)?;
+        if topic.perm & permission::READ == 0 {
+            return forbid(format!("topic {topic_name} is not readable"));
+        }
+        let Some(queue_id) =
+            QueueId::try_from(reading.queue_id).ok().filter(|id| *id < topic.read_queue_nums)
+        else {
+            let (id, count) = (reading.queue_id, topic.read_queue_nums);
+            return Err(Refusal::invalid(format!(
+                "queue {id} is not among the {count} readable queues of topic {topic_name}"
+            )));
+        };
+        if self.groups.is_barred(group_name, topic_name) {
+            return forbid(format!("group {group_name} is barred from topic {topic_name}"));
+        }
+        let filter = match &reading.own_filter {
+            Some(filter) => filter.clone()?,
+            None => {
+                let (model, subscription) =
+                    self.clients.subscription(group_name, topic_name).unwrap_or_default();
+                if model == MessageModel::Broadcasting && !group.consume_broadcast_enable {
+                    return forbid(format!("broadcasting is turned off for group {group_name}"));
+                }
+                let Some(subscription) = subscription else {
+                    let cause = format!(
+                        "the last heartbeat of group {group_name} has no subscription to {topic_name}"
+                    );
+                    return Err(Refusal::new(response::SUBSCRIPTION_NOT_EXIST, cause));
+                };
+                if subscription.data.sub_version < reading.subscription_version {
+                    return Err(Refusal::new(
+                        response::SUBSCRIPTION_NOT_LATEST,
+                        "the heartbeat with this subscription has not arrived yet",
+                    ));
+                }
+                subscription.filter.clone()?
+            }
+        };
+        Ok(Permit {
+            queue_id,
+            filter,
+            topic_sys_flag: topic.topic_sys_flag,
+            group_sys_flag: group.group_sys_flag,
+        })
+    }
+
+    fn reply(
+        &self,
+        reading: &Reading<impl AsRef<str>>,
+        permit: &Permit,
+        asked_offset: i64,
+        fetched: Fetched,
+    ) -> Frame<'static> {
+        let Fetched { outcome, bounds, found } = fetched;
+        // The remarks are Java's status names, which tools match on.
+        let (code, remark) = match outcome {
+            _ if bounds.end == 0 && asked_offset == 0 => {
+                (response::PULL_NOT_FOUND, "NO_MESSAGE_IN_QUEUE")
+            }
+            _ if bounds.end == 0 => (response::PULL_OFFSET_MOVED, "NO_MESSAGE_IN_QUEUE"),
+            Outcome::Found => (response::SUCCESS, "FOUND"),
+            Outcome::NoneMatched => (response::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE"),
+            Outcome::AtEnd => (response::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
+            Outcome::BeforeStart => (response::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL"),
+            Outcome::PastEnd => (response::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY"),
+        };
+        self.offsets.note_pull(
+            reading.topic.as_ref(),
+            reading.group.as_ref(),
+            permit.queue_id,
+            found.next,
+            found.count,
+        );
+        let header = PullReply {
+            suggested_broker_id: MASTER_ID,
+            next_offset: found.next,
+            min_offset: bounds.start,
+            max_offset: bounds.end,
+            topic_sys_flag: permit.topic_sys_flag,
+            group_sys_flag: permit.group_sys_flag,
+        };
+        Frame::new(code).with_remark(remark).with_header(&header).with_body(found.bytes)
+    }
+}

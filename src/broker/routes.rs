@@ -1,0 +1,118 @@
+//! Request code to handler, a line each.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::admin::{GroupAdmin, Progress, TopicAdmin};
+use super::lookup::Lookups;
+use super::membership::Membership;
+use super::positions::Positions;
+use super::pull::{Puller, Pulls};
+use super::retry::Retries;
+use super::send::{Sender, Sends};
+use crate::protocol::{Frame, Refusal, request};
+use crate::remoting::{Answer, Peer, Replies, Session};
+
+pub struct Handlers {
+    pub sender: Arc<Sender>,
+    pub puller: Arc<Puller>,
+    pub retries: Arc<Retries>,
+    pub membership: Membership,
+    pub positions: Positions,
+    pub lookups: Arc<Lookups>,
+    pub topic_admin: TopicAdmin,
+    pub group_admin: GroupAdmin,
+    pub progress: Arc<Progress>,
+    pub effective_settings: String,
+}
+
+pub struct BrokerSession {
+    handlers: Arc<Handlers>,
+    peer: Peer,
+    sends: Sends,
+    pulls: Arc<Pulls>,
+}
+
+impl BrokerSession {
+    pub fn new(handlers: Arc<Handlers>, peer: Peer, stopping: CancellationToken) -> Self {
+        let sends = Sends::new(Arc::clone(&handlers.sender), peer.address());
+        let pulls = Pulls::new(Arc::clone(&handlers.puller), stopping);
+        Self { handlers, peer, sends, pulls }
+    }
+
+    fn answer(&self, frame: &Frame<'_>) -> Result<Answer, Refusal> {
+        let Handlers {
+            retries,
+            membership,
+            positions,
+            lookups,
+            topic_admin,
+            group_admin,
+            progress,
+            ..
+        } = &*self.handlers;
+        match frame.code {
+            request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pulls.pull(frame.header()?),
+            request::CONSUMER_SEND_MSG_BACK => retries.send_back(frame.header()?),
+
+            request::HEART_BEAT => membership.heartbeat(frame, &self.peer),
+            request::UNREGISTER_CLIENT => Ok(membership.unregister(frame.header()?, &self.peer)),
+            request::GET_CONSUMER_LIST_BY_GROUP => membership.consumer_ids(frame.header()?),
+            request::CHECK_CLIENT_CONFIG => membership.check_subscription(frame.json()?),
+            request::LOCK_BATCH_MQ => membership.lock(frame.json()?),
+            request::UNLOCK_BATCH_MQ => Ok(membership.unlock(&frame.json()?)),
+
+            request::QUERY_CONSUMER_OFFSET => Ok(positions.consumer_offset(frame.header()?)),
+            request::UPDATE_CONSUMER_OFFSET => positions.commit(frame.header()?),
+            request::GET_MIN_OFFSET => Ok(positions.min_offset(frame.header()?)),
+            request::GET_MAX_OFFSET => Ok(positions.max_offset(frame.header()?)),
+            request::SEARCH_OFFSET_BY_TIMESTAMP => positions.offset_at_time(frame.header()?),
+            request::GET_EARLIEST_MSG_STORETIME => Ok(positions.first_store_time(frame.header()?)),
+            request::QUERY_MESSAGE => Ok(lookups.by_key(frame.header()?)),
+            request::VIEW_MESSAGE_BY_ID => lookups.by_offset(frame.header()?),
+
+            request::UPDATE_AND_CREATE_TOPIC => topic_admin.put(frame.header()?),
+            request::GET_TOPIC_CONFIG => topic_admin.get(frame.header()?),
+            request::GET_ALL_TOPIC_CONFIG => topic_admin.list(),
+            request::DELETE_TOPIC_IN_BROKER => topic_admin.delete(frame.header()?),
+            request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => group_admin.put(frame.json()?),
+            request::GET_SUBSCRIPTIONGROUP_CONFIG => group_admin.get(frame.header()?),
+            request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => group_admin.list(),
+            request::DELETE_SUBSCRIPTIONGROUP => Ok(group_admin.delete(frame.header()?)),
+            request::GET_CONSUMER_CONNECTION_LIST => group_admin.consumers(frame.header()?),
+            request::GET_PRODUCER_CONNECTION_LIST => group_admin.producers(frame.header()?),
+            request::QUERY_TOPIC_CONSUME_BY_WHO => group_admin.of_topic(frame.header()?),
+            request::GET_TOPIC_STATS_INFO => progress.of_topic(frame.header()?),
+            request::GET_CONSUME_STATS => Ok(progress.of_group(frame.header()?)),
+            request::GET_BROKER_CONFIG => Ok(Frame::success()
+                .with_body(self.handlers.effective_settings.clone().into())
+                .into()),
+
+            code => Err(Refusal::unknown_request(code)),
+        }
+    }
+}
+
+impl Session for BrokerSession {
+    fn serve(&mut self, frame: &Frame<'_>, replies: &mut Replies) {
+        match frame.code {
+            request::SEND_MESSAGE | request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE => {
+                if let Err(refusal) = self.sends.stage(frame) {
+                    replies.answer(frame.envelope, Err(refusal));
+                }
+            }
+            _ => replies.answer(frame.envelope, self.answer(frame)),
+        }
+    }
+
+    fn flush(&mut self, replies: &mut Replies) {
+        self.sends.submit(replies);
+    }
+}
+
+impl Drop for BrokerSession {
+    fn drop(&mut self) {
+        self.handlers.membership.clients.disconnect(self.peer.id());
+    }
+}

@@ -1,0 +1,74 @@
+//! The nameserver: which brokers are alive, and which topics they have.
+//!
+//! Nameservers never talk to each other. Every broker registers with each, so routes live in
+//! memory only; just the key-value settings are saved.
+
+mod routes;
+
+mod key_values;
+
+mod run_time_settings;
+
+mod handlers;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::handlers::{Handlers, NamesrvSession};
+use self::key_values::KeyValueStore;
+use self::run_time_settings::RunTimeSettings;
+use crate::config::{NamesrvConfig, Settings};
+use crate::disk::{Disk, JsonFile, Table};
+use crate::remoting::{Listener, Server};
+use crate::tasks::Tasks;
+
+/// A running nameserver.
+#[derive(Debug)]
+pub struct Namesrv {
+    address: SocketAddr,
+    server: Server,
+    tasks: Tasks,
+}
+
+impl Namesrv {
+    /// `settings` is what `config` was read from.
+    pub fn start(
+        config: NamesrvConfig,
+        settings: Settings,
+        disk: Arc<dyn Disk>,
+    ) -> io::Result<Self> {
+        let listener = Listener::bind(config.listen.address)?;
+        let key_values = Table::load(JsonFile::new(Arc::clone(&disk), config.kv_path))?;
+        let (server, mut tasks) = (Server::default(), Tasks::default());
+        tasks.spawn(|stop| {
+            Arc::clone(&key_values).keep_saved(Duration::from_secs(5), || Ok(()), stop)
+        });
+
+        let settings = RunTimeSettings::new(settings, config.rules, disk);
+        let handlers =
+            Arc::new(Handlers::new(KeyValueStore::new(key_values), settings, config.warm_up));
+        let scanner = Arc::clone(&handlers);
+        tasks.repeat(config.scan_interval, move || scanner.expire_brokers());
+        let address = listener.address();
+        server.serve(listener, config.listen.idle_limit, move |peer| {
+            NamesrvSession::new(Arc::clone(&handlers), peer)
+        });
+        Ok(Self { address, server, tasks })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Ready if the nameserver can no longer do its job. Cancel safe.
+    pub async fn died(&mut self) -> io::Error {
+        self.tasks.died().await
+    }
+
+    pub async fn stop(self) -> io::Result<()> {
+        self.server.stop().await;
+        self.tasks.stop().await
+    }
+}

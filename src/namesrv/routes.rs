@@ -1,0 +1,464 @@
+//! The route table. Its caller owns clock and sockets.
+//!
+//! Invariant: a topic lists only broker names that have a live member, so no route leads nowhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use crate::config::RoutingRules;
+use crate::message::names;
+use crate::protocol::metadata::{DataVersion, MASTER_ID, QueueMapping, permission};
+use crate::protocol::routing::{
+    BrokerData, BrokerHeader, ClusterInfo, QueueData, Registration, TopicRoute,
+};
+use crate::remoting::ConnectionId;
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(120);
+const MAX_LEASE: Duration = Duration::from_secs(86_400);
+const MAX_BROKER_NAMES: usize = 10_000;
+const MAX_MEMBERS_PER_NAME: usize = 64;
+const MAX_TOPICS: usize = 1_000_000;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RegisterError {
+    #[error("broker {0} is not registered, so it must send all its topics first")]
+    Partial(String),
+    #[error("broker {0} is not registered")]
+    UnknownBroker(String),
+    #[error("the nameserver already has its limit of {0} {1}")]
+    Full(usize, &'static str),
+}
+
+#[derive(Debug, Default)]
+pub struct Routes {
+    groups: BTreeMap<String, BrokerGroup>,
+    /// By topic, then by broker name.
+    topics: HashMap<String, BTreeMap<String, Queues>>,
+}
+
+/// A master and its slaves, which share a broker name.
+#[derive(Debug, Default)]
+struct BrokerGroup {
+    cluster: String,
+    zone: Option<String>,
+    acting_master: bool,
+    members: BTreeMap<u64, Member>,
+}
+
+#[derive(Debug)]
+struct Member {
+    address: String,
+    ha_address: String,
+    filter_servers: Vec<String>,
+    data_version: DataVersion,
+    connection: ConnectionId,
+    lease: Duration,
+    renewed: Instant,
+}
+
+#[derive(Debug, Clone)]
+struct Queues {
+    data: QueueData,
+    mapping: Option<Box<QueueMapping>>,
+}
+
+/// The member with the lowest id in a group has changed, and these brokers should hear of it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct LowestIdChange {
+    pub recipients: Vec<String>,
+    pub id: u64,
+    pub address: String,
+    pub offline_address: Option<String>,
+    pub ha_address: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Registered {
+    /// For a slave: its master's address and HA address.
+    pub master: Option<(String, String)>,
+    pub change: Option<LowestIdChange>,
+}
+
+impl BrokerGroup {
+    fn data(&self, name: &str) -> BrokerData {
+        BrokerData {
+            broker_addrs: self
+                .members
+                .iter()
+                .map(|(id, member)| (*id, member.address.clone()))
+                .collect(),
+            broker_name: name.to_owned(),
+            cluster: self.cluster.clone(),
+            enable_acting_master: self.acting_master,
+            zone_name: self.zone.clone(),
+        }
+    }
+
+    fn lowest_id_change(&self, offline_address: Option<String>) -> Option<LowestIdChange> {
+        let (&id, lowest) = self.members.first_key_value()?;
+        // A newcomer knows that it has come.
+        let newcomers = usize::from(offline_address.is_none() && self.members.len() > 1);
+        Some(LowestIdChange {
+            recipients: self
+                .members
+                .values()
+                .skip(newcomers)
+                .map(|member| member.address.clone())
+                .collect(),
+            id,
+            address: lowest.address.clone(),
+            ha_address: offline_address.is_none().then(|| lowest.ha_address.clone()),
+            offline_address,
+        })
+    }
+}
+
+impl Routes {
+    pub fn register(
+        &mut self,
+        broker: &BrokerHeader<'_>,
+        registration: Registration,
+        connection: ConnectionId,
+        rules: RoutingRules,
+        now: Instant,
+    ) -> Result<Registered, RegisterError> {
+        let Registration { filter_server_list, topics: mut table } = registration;
+        let known = self.groups.get(broker.name);
+        let holder = known.and_then(|group| group.members.get(&broker.id));
+        // The old master of a group may still be running, and must not take its place back.
+        if holder.is_some_and(|old| {
+            old.address != broker.address
+                && old.data_version.state_version > table.data_version.state_version
+        }) {
+            return Ok(Registered::default());
+        }
+        if holder.is_none() && table.topic_config_table.len() == 1 {
+            return Err(RegisterError::Partial(broker.name.to_owned()));
+        }
+        self.check_room(known, holder.is_none(), table.topic_config_table.keys())?;
+        let changed = holder.is_none_or(|old| {
+            old.address != broker.address || old.data_version != table.data_version
+        });
+        if holder.is_none_or(|old| old.address != broker.address) {
+            tracing::info!(name = ?broker.name, id = broker.id, address = ?broker.address, "a broker registered");
+        }
+
+        let group = self.groups.entry(broker.name.to_owned()).or_default();
+        let is_new_lowest = group.members.keys().next().is_some_and(|lowest| broker.id < *lowest);
+        group.cluster = broker.cluster.to_owned();
+        group.zone = broker.zone.map(str::to_owned);
+        group.acting_master = broker.acting_master == Some(true);
+        group.members.retain(|_, member| member.address != broker.address);
+        let member = Member {
+            address: broker.address.to_owned(),
+            ha_address: broker.ha_address.to_owned(),
+            filter_servers: filter_server_list,
+            data_version: table.data_version,
+            connection,
+            lease: broker.lease_millis.map_or(DEFAULT_LEASE, Duration::from_millis).min(MAX_LEASE),
+            renewed: now,
+        };
+        group.members.insert(broker.id, member);
+        let master = group.members.get(&MASTER_ID).filter(|_| broker.id != MASTER_ID);
+        let registered = Registered {
+            master: master.map(|master| (master.address.clone(), master.ha_address.clone())),
+            change: if is_new_lowest { group.lowest_id_change(None) } else { None },
+        };
+
+        let stands_in = broker.id != MASTER_ID
+            && broker.acting_master.is_some()
+            && group.members.keys().next() == Some(&broker.id);
+        if broker.id != MASTER_ID && !stands_in {
+            return Ok(registered);
+        }
+        let withheld = if stands_in && group.acting_master { permission::WRITE } else { 0 };
+        if rules.registration_deletes_topics && table.topic_queue_mapping_info_map.is_empty() {
+            self.withdraw(broker.name, |topic| !table.topic_config_table.contains_key(topic));
+        }
+        for (name, topic) in table.topic_config_table {
+            let mapping = table.topic_queue_mapping_info_map.remove(&name).map(Box::new);
+            let brokers = self.topics.entry(name).or_default();
+            // Leaving an unchanged topic alone is what makes a wiped write permission last.
+            if changed || !brokers.contains_key(broker.name) {
+                let data = QueueData {
+                    broker_name: broker.name.to_owned(),
+                    perm: topic.perm & !withheld,
+                    read_queue_nums: topic.read_queue_nums,
+                    topic_sys_flag: topic.topic_sys_flag,
+                    write_queue_nums: topic.write_queue_nums,
+                };
+                put_queues(brokers, data, mapping);
+            }
+        }
+        Ok(registered)
+    }
+
+    fn check_room<'a>(
+        &self,
+        group: Option<&BrokerGroup>,
+        is_new_member: bool,
+        topics: impl Iterator<Item = &'a String>,
+    ) -> Result<(), RegisterError> {
+        if group.is_none() && self.groups.len() >= MAX_BROKER_NAMES {
+            return Err(RegisterError::Full(MAX_BROKER_NAMES, "broker names"));
+        }
+        if is_new_member && group.is_some_and(|group| group.members.len() >= MAX_MEMBERS_PER_NAME) {
+            return Err(RegisterError::Full(MAX_MEMBERS_PER_NAME, "brokers with this name"));
+        }
+        if self.topics.len() + topics.filter(|topic| !self.topics.contains_key(*topic)).count()
+            > MAX_TOPICS
+        {
+            return Err(RegisterError::Full(MAX_TOPICS, "topics"));
+        }
+        Ok(())
+    }
+
+    pub fn register_topic(
+        &mut self,
+        topic: String,
+        queues: Vec<QueueData>,
+    ) -> Result<(), RegisterError> {
+        if let Some(unknown) =
+            queues.iter().find(|data| !self.groups.contains_key(&data.broker_name))
+        {
+            return Err(RegisterError::UnknownBroker(unknown.broker_name.clone()));
+        }
+        for data in queues {
+            self.check_room(self.groups.get(&data.broker_name), false, [&topic].into_iter())?;
+            put_queues(self.topics.entry(topic.clone()).or_default(), data, None);
+        }
+        Ok(())
+    }
+
+    /// Renews a broker's lease, and gives the data version that it last registered.
+    pub fn renew(&mut self, broker: &BrokerHeader<'_>, now: Instant) -> Option<DataVersion> {
+        let in_cluster = self.groups.values_mut().filter(|group| group.cluster == broker.cluster);
+        let member = in_cluster
+            .flat_map(|group| group.members.values_mut())
+            .find(|member| member.address == broker.address)?;
+        member.renewed = now;
+        Some(member.data_version)
+    }
+
+    #[must_use]
+    pub fn unregister(&mut self, broker: &BrokerHeader<'_>) -> Vec<LowestIdChange> {
+        self.remove_members("it unregistered", |name, member| {
+            name == broker.name && member.address == broker.address
+        })
+    }
+
+    #[must_use]
+    pub fn disconnect(&mut self, connection: ConnectionId) -> Vec<LowestIdChange> {
+        self.remove_members("its connection closed", |_, member| member.connection == connection)
+    }
+
+    #[must_use]
+    pub fn expire(&mut self, now: Instant) -> Vec<LowestIdChange> {
+        self.remove_members("it fell silent", |_, member| member.renewed + member.lease <= now)
+    }
+
+    fn remove_members(
+        &mut self,
+        cause: &str,
+        is_gone: impl Fn(&str, &Member) -> bool,
+    ) -> Vec<LowestIdChange> {
+        let (mut changes, mut emptied, mut masterless) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, group) in &mut self.groups {
+            let lowest = group.members.keys().next().copied();
+            let gone: Vec<_> =
+                group.members.extract_if(.., |_, member| is_gone(name, member)).collect();
+            for (id, member) in gone {
+                tracing::info!(?name, id, address = ?member.address, cause, "dropped a broker");
+                if group.members.is_empty() {
+                    emptied.push(name.clone());
+                } else if group.acting_master && Some(id) == lowest {
+                    changes.extend(group.lowest_id_change(Some(member.address)));
+                    masterless.push(name.clone());
+                }
+            }
+        }
+        for name in emptied {
+            self.groups.remove(&name);
+            self.withdraw(&name, |_| true);
+        }
+        for name in masterless {
+            self.change_permissions(&name, |perm| perm & !permission::WRITE);
+        }
+        changes
+    }
+
+    fn withdraw(&mut self, broker_name: &str, is_gone: impl Fn(&str) -> bool) {
+        self.topics.retain(|topic, brokers| {
+            if is_gone(topic) {
+                brokers.remove(broker_name);
+            }
+            !brokers.is_empty()
+        });
+    }
+
+    /// Returns how many topics the broker name has.
+    pub fn change_permissions(&mut self, broker_name: &str, change: impl Fn(u32) -> u32) -> u64 {
+        let queues = self.topics.values_mut().filter_map(|brokers| brokers.get_mut(broker_name));
+        queues.map(|queues| queues.data.perm = change(queues.data.perm)).count() as u64
+    }
+
+    pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
+        let Some(brokers) = self.topics.get_mut(topic) else { return };
+        brokers
+            .retain(|name, _| cluster.is_some_and(|cluster| self.groups[name].cluster != cluster));
+        if brokers.is_empty() {
+            self.topics.remove(topic);
+        }
+    }
+
+    /// With `zone`, a broker of another zone is left out, unless its group has no master.
+    pub fn route(
+        &self,
+        topic: &str,
+        zone: Option<&str>,
+        rules: RoutingRules,
+    ) -> Option<TopicRoute> {
+        let mut route = TopicRoute::default();
+        for (name, queues) in self.topics.get(topic)? {
+            let group = &self.groups[name];
+            let mut broker = group.data(name);
+            let may_act = rules.acting_master
+                && group.acting_master
+                && !topic.starts_with(names::MEMBER_TOPIC_PREFIX);
+            if may_act
+                && queues.data.perm & permission::WRITE == 0
+                && let Some((_, lowest)) = broker.broker_addrs.pop_first()
+            {
+                broker.broker_addrs.insert(MASTER_ID, lowest);
+            }
+            let is_in =
+                |zone: &str| group.zone.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(zone));
+            if zone.is_none_or(is_in) || !broker.broker_addrs.contains_key(&MASTER_ID) {
+                let filtering =
+                    group.members.values().filter(|member| !member.filter_servers.is_empty());
+                route.filter_server_table.extend(
+                    filtering.map(|member| (member.address.clone(), member.filter_servers.clone())),
+                );
+                route.topic_queue_mapping_by_broker.extend(
+                    queues.mapping.as_deref().map(|mapping| (name.clone(), mapping.clone())),
+                );
+                route.queue_datas.push(queues.data.clone());
+                route.broker_datas.push(broker);
+            }
+        }
+        Some(route)
+    }
+
+    pub fn broker(&self, name: &str) -> Option<BrokerData> {
+        self.groups.get(name).map(|group| group.data(name))
+    }
+
+    pub fn cluster_info(&self) -> ClusterInfo {
+        let mut info = ClusterInfo::default();
+        for (name, group) in &self.groups {
+            info.broker_addr_table.insert(name.clone(), group.data(name));
+            info.cluster_addr_table.entry(group.cluster.clone()).or_default().insert(name.clone());
+        }
+        info
+    }
+
+    /// The topics for which `wanted` holds on some broker, given its cluster and its queues.
+    pub fn topics(&self, wanted: impl Fn(&str, &QueueData) -> bool) -> BTreeSet<String> {
+        let is_wanted =
+            |(name, queues): (&String, &Queues)| wanted(&self.groups[name].cluster, &queues.data);
+        self.topics
+            .iter()
+            .filter(|(_, brokers)| brokers.iter().any(is_wanted))
+            .map(|(topic, _)| topic.clone())
+            .collect()
+    }
+}
+
+/// Only a registration that brings a static topic's mapping replaces the one that is known.
+fn put_queues(
+    brokers: &mut BTreeMap<String, Queues>,
+    data: QueueData,
+    mapping: Option<Box<QueueMapping>>,
+) {
+    let mapping = mapping.or_else(|| brokers.get_mut(&data.broker_name)?.mapping.take());
+    brokers.insert(data.broker_name.clone(), Queues { data, mapping });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::config::Settings;
+    use crate::protocol::metadata::TopicConfig;
+
+    fn rules() -> RoutingRules {
+        RoutingRules {
+            acting_master: true,
+            ..RoutingRules::read(&mut Settings::default()).unwrap()
+        }
+    }
+
+    fn broker(address: &'static str, id: u64) -> BrokerHeader<'static> {
+        BrokerHeader {
+            cluster: "c",
+            name: "b",
+            address,
+            id,
+            acting_master: Some(true),
+            ..BrokerHeader::default()
+        }
+    }
+
+    fn register(
+        routes: &mut Routes,
+        broker: BrokerHeader,
+        state_version: i64,
+        now: Instant,
+    ) -> Registered {
+        let mut registration = Registration::default();
+        registration.topics.data_version.state_version = state_version;
+        registration.topics.topic_config_table =
+            ["T", "U"].map(|name| (name.to_owned(), Arc::new(TopicConfig::new(name, 4)))).into();
+        routes.register(&broker, registration, broker.id, rules(), now).unwrap()
+    }
+
+    fn addresses(routes: &Routes) -> Vec<(u64, String)> {
+        routes
+            .route("T", None, rules())
+            .unwrap()
+            .broker_datas
+            .remove(0)
+            .broker_addrs
+            .into_iter()
+            .collect()
+    }
+
+    #[test]
+    fn a_silent_master_expires_and_its_renewing_slave_stands_in_for_reads() {
+        let (mut routes, start) = (Routes::default(), Instant::now());
+        register(&mut routes, broker("master:1", 0), 0, start);
+        let slave = register(&mut routes, broker("slave:1", 1), 0, start);
+        assert_eq!(slave.master.unwrap().0, "master:1");
+        routes.renew(&broker("slave:1", 1), start + DEFAULT_LEASE / 2);
+
+        let changes = routes.expire(start + DEFAULT_LEASE);
+
+        assert_eq!((changes[0].id, changes[0].offline_address.as_deref()), (1, Some("master:1")));
+        assert_eq!(addresses(&routes), [(0, "slave:1".into())]);
+        assert_eq!(routes.route("T", None, rules()).unwrap().queue_datas[0].perm, permission::READ);
+        assert!(routes.expire(start + 2 * DEFAULT_LEASE).is_empty());
+        assert!(routes.route("T", None, rules()).is_none());
+    }
+
+    #[test]
+    fn a_deposed_master_cannot_take_its_id_back() {
+        let (mut routes, now) = (Routes::default(), Instant::now());
+        register(&mut routes, broker("new:1", 1), 1, now);
+        register(&mut routes, broker("new:1", 0), 2, now);
+        register(&mut routes, broker("old:1", 0), 1, now);
+        assert_eq!(addresses(&routes), [(0, "new:1".into())]);
+    }
+}

@@ -1,0 +1,94 @@
+//! Checkpoints: how far queues and index are durable, so that recovery replays only the rest.
+//!
+//! Ours is `boostermq/checkpoint.json`, which Java ignores. Java's is `checkpoint`, kept current
+//! so that a Java broker can start on the store even after our crash:
+//!
+//! ```text
+//! log time: i64 | queue time: i64 | index time: i64 | two of replication: i64 | last record: u64
+//! ```
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+
+use super::error::OpenError;
+use crate::clock::EpochMillis;
+use crate::disk::{Disk, JsonFile};
+use crate::message::{LogOffset, QueueId, QueueOffset};
+
+const FORMAT: u32 = 1;
+const JAVA_FILE_BYTES: u64 = 4096;
+
+/// A point in the log between two records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mark {
+    pub end: LogOffset,
+    pub last_record: LogOffset,
+    pub last_ms: EpochMillis,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    format: u32,
+    pub mark: Mark,
+    pub sealed: Vec<Range<LogOffset>>,
+    pub last_indexed: Option<LogOffset>,
+    pub queue_file_bytes: u64,
+    pub queues: BTreeMap<Arc<str>, BTreeMap<QueueId, (QueueOffset, QueueOffset)>>,
+    /// Records of these topics below these offsets belong to no queue any more.
+    pub deleted_topics: BTreeMap<String, LogOffset>,
+}
+
+impl Checkpoint {
+    fn file(disk: &Arc<dyn Disk>, root: &Path) -> JsonFile {
+        JsonFile::new(Arc::clone(disk), root.join("boostermq/checkpoint.json"))
+    }
+
+    pub fn load(disk: &Arc<dyn Disk>, root: &Path) -> Result<Option<Self>, OpenError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let file = Self::file(disk, root);
+        match file.load()? {
+            Some(Versioned { format }) if format > FORMAT => Err(OpenError::LaterFormat(format)),
+            _ => Ok(file.load()?),
+        }
+    }
+
+    pub fn save(&mut self, disk: &Arc<dyn Disk>, root: &Path) -> io::Result<()> {
+        self.format = FORMAT;
+        Self::file(disk, root).save(self)
+    }
+}
+
+pub fn save_for_java(
+    disk: &dyn Disk,
+    root: &Path,
+    mark: Mark,
+    index_ms: EpochMillis,
+) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    for time in [mark.last_ms, mark.last_ms, index_ms, 0] {
+        bytes.put_i64(time);
+    }
+    bytes.put_u64(mark.end);
+    bytes.put_u64(mark.last_record);
+    let file = disk.create(&root.join("checkpoint"), JAVA_FILE_BYTES)?;
+    file.write(0, &bytes)?;
+    file.sync()
+}
+
+/// The store time up to which a Java broker had both its log and its queues on disk.
+pub fn load_java_time(disk: &(dyn Disk + 'static), root: &Path) -> io::Result<EpochMillis> {
+    let bytes = disk.read_file(&root.join("checkpoint"))?.unwrap_or_default();
+    let mut bytes = &bytes[..];
+    Ok(bytes.try_get_i64().unwrap_or(0).min(bytes.try_get_i64().unwrap_or(0)))
+}

@@ -1,0 +1,114 @@
+//! The commit log: every record of every topic, in arrival order.
+//!
+//! A record goes into a file only if 8 bytes remain after it. Otherwise a blank closes the file:
+//! `bytes remaining: u32 | 0xCBD43194`.
+//!
+//! Invariant: no record leaves this module unchecked. In the ranges that we wrote the check
+//! covers every byte; elsewhere it covers lengths, position and body.
+
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytes::Buf;
+
+use super::error::ReadError;
+use super::segments::{Reach, Segments};
+use crate::disk::Span;
+use crate::message::record::{Damage, MIN_LEN};
+use crate::message::{LogOffset, Record};
+
+pub const BLANK_MAGIC: u32 = 0xCBD4_3194;
+pub const BLANK_LEN: u64 = 8;
+const RESERVE_STEP_BYTES: u64 = 16 << 20;
+
+#[derive(Debug)]
+pub struct CommitLog {
+    pub files: Segments,
+    pub start: LogOffset,
+    /// Where records end in a checksum of ours. The last range has no end.
+    pub sealed: Vec<Range<LogOffset>>,
+    reserved: AtomicU64,
+}
+
+impl CommitLog {
+    pub fn new(files: Segments, start: LogOffset, sealed: Vec<Range<LogOffset>>) -> Self {
+        Self { files, start, sealed, reserved: AtomicU64::new(0) }
+    }
+
+    /// Where a record of `len` bytes goes when the log ends at `end`.
+    pub fn place(&self, end: LogOffset, len: usize) -> LogOffset {
+        let file_end = self.files.file_around(end).end;
+        if end + len as u64 + BLANK_LEN <= file_end { end } else { file_end }
+    }
+
+    /// Writes records that lie back to back in one file. For one writer at a time.
+    pub fn write(&self, offset: LogOffset, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        let (file, covered) = (self.files.open_or_create(offset)?, self.files.file_around(offset));
+        let end = offset + parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        if end > self.reserved.load(Relaxed) {
+            let reserved = (end + RESERVE_STEP_BYTES).min(covered.end);
+            match file
+                .reserve(Span { at: offset - covered.start, len: (reserved - offset) as usize })
+            {
+                // The records themselves may still fit.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => {}
+                result => result?,
+            }
+            self.reserved.store(reserved, Relaxed);
+        }
+        file.write_vectored(offset - covered.start, parts)
+    }
+
+    /// Closes the file whose last record ends at `end`.
+    pub fn write_blank(&self, end: LogOffset) -> io::Result<()> {
+        let remaining = (self.files.file_around(end).end - end) as u32;
+        self.files.write(end, &[remaining.to_be_bytes(), BLANK_MAGIC.to_be_bytes()].concat())
+    }
+
+    pub fn is_sealed(&self, offset: LogOffset) -> bool {
+        self.sealed.iter().rev().any(|range| range.contains(&offset))
+    }
+
+    /// Checks the record at the start of `bytes`, which were read at `offset`.
+    #[inline]
+    pub fn check<'a>(&self, offset: LogOffset, bytes: &'a [u8]) -> Result<Record<'a>, Damage> {
+        let record = Record::parse(bytes)?;
+        if record.log_offset != offset {
+            return Err(Damage::Position);
+        }
+        if self.is_sealed(offset) { record.verify_whole() } else { record.verify_body() }?;
+        Ok(record)
+    }
+
+    /// Whether a record could lie at `span` in a log that ends at `end`.
+    pub fn could_hold(&self, span: Span, end: LogOffset) -> bool {
+        (self.start..end).contains(&span.at)
+            && span.len >= MIN_LEN
+            && span.end() <= end.min(self.files.file_around(span.at).end)
+    }
+
+    /// The bytes of the intact record at `offset`, which may be any number that a peer sent.
+    pub fn record_at(
+        &self,
+        offset: LogOffset,
+        end: LogOffset,
+        reach: Reach,
+    ) -> Result<Vec<u8>, ReadError> {
+        let mut bytes = Vec::new();
+        let head = Span { at: offset, len: MIN_LEN };
+        if !self.could_hold(head, end) {
+            return Err(ReadError::NoRecord(offset));
+        }
+        self.files.read(&[head], reach, &mut bytes)?;
+        let span = Span { at: offset, len: (&bytes[..]).get_u32() as usize };
+        // A record states its own offset, so stray bytes cannot make us read what they claim.
+        if (&bytes[28..]).get_u64() != offset || !self.could_hold(span, end) {
+            return Err(ReadError::NoRecord(offset));
+        }
+        bytes.clear();
+        self.files.read(&[span], reach, &mut bytes)?;
+        self.check(offset, &bytes).map_err(|damage| ReadError::Damaged { offset, damage })?;
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,72 @@
+//! What can go wrong in the store, by operation.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::message::LogOffset;
+use crate::message::record::{Damage, Unencodable};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("another broker is running on the store at {0}")]
+    Locked(PathBuf),
+    #[error("{path} has {found} bytes, but {setting} makes it {expected}")]
+    FileSize { path: PathBuf, found: u64, expected: u64, setting: &'static str },
+    #[error("the commit log has no file for offset {0}; put it back from a backup")]
+    MissingLogFile(LogOffset),
+    #[error(
+        "the record at commit log offset {offset} is damaged ({damage}), and no power cut explains it; nothing was cut"
+    )]
+    Damaged { offset: LogOffset, damage: Damage },
+    #[error("{0} holds {1}, which is not supported")]
+    Unsupported(PathBuf, &'static str),
+    #[error("the store is in format {0}, from a later release of BoosterMQ")]
+    LaterFormat(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum AppendError {
+    #[error(transparent)]
+    Unencodable(#[from] Unencodable),
+    #[error(
+        "a record of {len} bytes does not fit in a log file of {file_bytes} (mappedFileSizeCommitLog)"
+    )]
+    LargerThanFile { len: usize, file_bytes: u64 },
+    #[error(transparent)]
+    TooManyQueues(#[from] TooManyQueues),
+    #[error("the disk is not keeping up: {0} MiB are waiting to be written")]
+    Busy(u64),
+    #[error("the broker is stopping")]
+    Closing,
+    #[error("the store takes no more writes: {0}")]
+    Failed(Arc<str>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the store already has its limit of {0} queues")]
+pub struct TooManyQueues(pub usize);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// Only under [`Reach::Memory`](super::Reach::Memory).
+    #[error("the data is not in memory")]
+    Cold,
+    #[error("no record starts at commit log offset {0}")]
+    NoRecord(LogOffset),
+    #[error("the record at commit log offset {offset} is damaged: {damage}")]
+    Damaged { offset: LogOffset, damage: Damage },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<ReadError> for OpenError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Io(error) => Self::Io(error),
+            other => Self::Io(io::Error::other(other)),
+        }
+    }
+}

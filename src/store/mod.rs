@@ -1,0 +1,222 @@
+//! The message store, in RocketMQ's own file formats: commit log, consume queues and key index.
+//!
+//! The log is the truth; queues and index are derived from it and trail it on disk. The store
+//! knows no request and calls nobody: readers watch a [`Queue`] for its end to move.
+//!
+//! A module imports only those listed above it.
+
+mod error;
+
+mod segments;
+
+mod commit_log;
+
+mod scan;
+
+mod queue;
+
+mod queues;
+
+mod index_file;
+
+mod index;
+
+mod dispatch;
+
+mod checkpoint;
+
+mod ownership;
+
+mod parts;
+
+mod recovery;
+
+mod batch;
+
+mod writer;
+
+mod keeper;
+
+mod reader;
+
+use std::io;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use batch::{Appended, Batch, Place};
+pub use dispatch::KeyKind;
+pub use error::{AppendError, OpenError, ReadError, TooManyQueues};
+pub use queue::{Entry, Queue};
+pub use reader::{Found, Limits, Reader};
+pub use segments::Reach;
+use tokio::task::spawn_blocking;
+
+use self::batch::Staged;
+use self::commit_log::BLANK_LEN;
+use self::dispatch::Labels;
+use self::keeper::Keeper;
+use self::ownership::Ownership;
+use self::parts::Parts;
+use self::writer::Writer;
+use crate::config::{FlushMode, StoreConfig};
+use crate::disk::Disk;
+use crate::message::{LogOffset, Message, QueueId, QueueOffset};
+
+#[derive(Debug)]
+pub struct Store {
+    host: SocketAddr,
+    parts: Arc<Parts>,
+    writer: Arc<Writer>,
+    keeper: Keeper,
+    ownership: Ownership,
+}
+
+impl Store {
+    /// Locks and recovers the store. `host` goes into each new record. Blocks.
+    pub fn open(
+        config: StoreConfig,
+        disk: Arc<dyn Disk>,
+        host: SocketAddr,
+    ) -> Result<Arc<Self>, OpenError> {
+        let (ownership, parts, mark) = recovery::recover(config, disk)?;
+        let parts = Arc::new(parts);
+        let writer = Arc::new(Writer::new(Arc::clone(&parts), mark));
+        let keeper = Keeper::new(Arc::clone(&parts), Arc::clone(&writer));
+        Ok(Arc::new(Self { host, parts, writer, keeper, ownership }))
+    }
+
+    /// Writes what is appended until [`Store::close`], then leaves the store cleanly stopped.
+    pub async fn run(self: Arc<Self>) -> io::Result<()> {
+        // Threads cannot be cancelled, so they must be told if this future is dropped.
+        let _guard = StopThreads(&self);
+        let store = Arc::clone(&self);
+        let keeper = spawn_blocking(move || store.keeper.run());
+        let writer = async {
+            let store = Arc::clone(&self);
+            match self.parts.config.flush {
+                FlushMode::Sync => {
+                    spawn_blocking(move || {
+                        store.writer.run_thread(|end| store.keeper.log_grew_to(end))
+                    })
+                    .await?
+                }
+                FlushMode::Async => {
+                    store.writer.run_task(|end| store.keeper.log_grew_to(end)).await
+                }
+            }
+            self.keeper.stop();
+            Ok(())
+        };
+        tokio::try_join!(writer, keeper)?;
+        self.writer.check_health().map_err(io::Error::other)?;
+        self.ownership.mark_stopped()
+    }
+
+    pub fn close(&self) {
+        self.writer.close();
+    }
+
+    pub fn host(&self) -> SocketAddr {
+        self.host
+    }
+
+    /// Encodes `message` at the end of `batch`. Its topic must be a checked name.
+    pub fn stage(&self, batch: &mut Batch, message: &Message<'_>) -> Result<(), AppendError> {
+        let config = &self.parts.config;
+        let queue = self.parts.queues.get_or_create(message.topic, message.queue_id)?;
+        let start = batch.bytes.len();
+        message.encode(self.host, &mut batch.bytes)?;
+        let len = batch.bytes.len() - start;
+        if len as u64 + BLANK_LEN > config.log_file_bytes {
+            batch.bytes.truncate(start);
+            return Err(AppendError::LargerThanFile { len, file_bytes: config.log_file_bytes });
+        }
+        let labels = Labels::of(message.properties.view());
+        if config.index_enabled {
+            let record = batch.len() as u32;
+            labels.key_hashes(message.topic).for_each(|hash| batch.keys.push((hash, record)));
+        }
+        let tag_code = labels.tag_code(message.topic, message.queue_id, &config.delay_levels);
+        batch.records.push(Staged { queue, len, tag_code, log_offset: 0 });
+        Ok(())
+    }
+
+    /// Gives the records their places, in order. After an error none of them is stored.
+    pub fn append(&self, batch: Batch) -> Result<Appended, AppendError> {
+        self.writer.append(batch)
+    }
+
+    /// Ready once the log up to `end` is as safe as the flush mode asks, and readers see it.
+    /// Cancel safe.
+    pub async fn committed(&self, end: LogOffset) -> Result<(), AppendError> {
+        self.writer.wait_committed(end).await
+    }
+
+    /// Makes all that readers can see durable, for state that is about to refer to it. Blocks.
+    pub fn sync(&self) -> io::Result<()> {
+        self.writer.sync(self.writer.readable())
+    }
+
+    pub fn log_end(&self) -> LogOffset {
+        self.writer.readable()
+    }
+
+    pub fn queue(&self, topic: &str, id: QueueId) -> Option<Arc<Queue>> {
+        self.parts.queues.get(topic, id)
+    }
+
+    /// For a reader that wants to wait on a queue. `topic` must be a checked name.
+    pub fn queue_or_create(&self, topic: &str, id: QueueId) -> Result<Arc<Queue>, TooManyQueues> {
+        self.parts.queues.get_or_create(topic, id)
+    }
+
+    pub fn queues(&self) -> Vec<Arc<Queue>> {
+        self.parts.queues.all()
+    }
+
+    /// Clients ask before the first send, so an unknown queue is empty, not an error.
+    pub fn bounds(&self, topic: &str, id: QueueId) -> Range<QueueOffset> {
+        self.queue(topic, id).map_or(0..0, |queue| queue.bounds())
+    }
+
+    pub fn reader(&self, reach: Reach) -> Reader<'_> {
+        Reader { parts: &self.parts, writer: &self.writer, reach }
+    }
+
+    /// Runs `read` here if its data is in memory, and otherwise again on a thread that may wait.
+    pub async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl Fn(Reader<'_>) -> Result<T, ReadError> + Send + 'static,
+    ) -> Result<T, ReadError> {
+        match read(self.reader(Reach::Memory)) {
+            Err(ReadError::Cold) => {}
+            result => return result,
+        }
+        let store = Arc::clone(self);
+        spawn_blocking(move || read(store.reader(Reach::Disk))).await.map_err(io::Error::from)?
+    }
+
+    /// Drops a topic's queues for good; its name starts again at offset 0. Blocks.
+    pub fn delete_topic(&self, topic: &str) -> io::Result<()> {
+        let Parts { queues, disk, config, .. } = &*self.parts;
+        let checkpoint = &mut *self.parts.checkpoint.lock();
+        let (was_stored, end) = self.writer.at_end(|end| (queues.forget(topic), end));
+        if !was_stored {
+            return Ok(());
+        }
+        checkpoint.queues.remove(topic);
+        checkpoint.deleted_topics.insert(topic.to_owned(), end);
+        let deleted = checkpoint.save(disk, &config.root).and_then(|()| queues.remove_files(topic));
+        deleted.inspect_err(|error| self.writer.fail(error))
+    }
+}
+
+struct StopThreads<'a>(&'a Store);
+
+impl Drop for StopThreads<'_> {
+    fn drop(&mut self) {
+        self.0.writer.close();
+        self.0.keeper.stop();
+    }
+}

@@ -1,0 +1,305 @@
+//! The serial part of the way in: places are given under one lock, and one writer at a time
+//! takes all that has gathered, writes it, syncs it if that is the mode, and publishes it.
+//!
+//! There is no timer: a group commit is whatever arrived during the one before.
+//!
+//! Invariant: `committed` passes a record only after its queue entry and keys are published, and
+//! in `SYNC_FLUSH` only after it is durable. After one failed write or sync it never moves again.
+
+use std::io::{self, IoSlice};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+
+use super::batch::{Appended, Batch, Place};
+use super::checkpoint::Mark;
+use super::error::AppendError;
+use super::index_file::Key;
+use super::parts::Parts;
+use super::queue::Entry;
+use crate::clock::{EpochMillis, now_ms};
+use crate::config::FlushMode;
+use crate::message::{LogOffset, record};
+
+/// Sends are refused while this much waits to be written.
+const MAX_UNWRITTEN_BYTES: u64 = 64 << 20;
+/// In `ASYNC_FLUSH`, writing waits while this much is not yet synced.
+const MAX_UNSYNCED_BYTES: u64 = 512 << 20;
+/// Linux takes no more in one `pwritev`.
+const MAX_WRITE_PARTS: usize = 1024;
+
+#[derive(Debug)]
+pub struct Writer {
+    parts: Arc<Parts>,
+    tail: Mutex<Tail>,
+    /// These two wake the writer: a thread in `SYNC_FLUSH`, a task in `ASYNC_FLUSH`.
+    work_for_thread: Condvar,
+    work_for_task: Notify,
+    readable: AtomicU64,
+    committed: AtomicU64,
+    committed_mark: Mutex<Mark>,
+    durable: AtomicU64,
+    failure: OnceLock<Arc<str>>,
+    progressed: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Tail {
+    end: LogOffset,
+    last_ms: EpochMillis,
+    unwritten: Vec<Batch>,
+    closing: bool,
+}
+
+impl Writer {
+    pub fn new(parts: Arc<Parts>, mark: Mark) -> Self {
+        Self {
+            parts,
+            tail: Mutex::new(Tail { end: mark.end, last_ms: mark.last_ms, ..Tail::default() }),
+            work_for_thread: Condvar::new(),
+            work_for_task: Notify::new(),
+            readable: mark.end.into(),
+            committed: mark.end.into(),
+            committed_mark: Mutex::new(mark),
+            durable: mark.end.into(),
+            failure: OnceLock::new(),
+            progressed: Notify::new(),
+        }
+    }
+
+    pub fn append(&self, mut batch: Batch) -> Result<Appended, AppendError> {
+        self.check_health()?;
+        let (now, mut places) = (now_ms(), Vec::with_capacity(batch.len()));
+        let mut tail = self.tail.lock();
+        if tail.closing {
+            return Err(AppendError::Closing);
+        }
+        let waiting_bytes = tail.end - self.committed();
+        if waiting_bytes > MAX_UNWRITTEN_BYTES {
+            return Err(AppendError::Busy(waiting_bytes >> 20));
+        }
+        for staged in batch.records.iter_mut().filter(|staged| staged.queue.is_deleted()) {
+            staged.queue =
+                self.parts.queues.get_or_create(staged.queue.topic(), staged.queue.id())?;
+        }
+        // Searches by time, and Java's recovery, need store times that never go back.
+        tail.last_ms = tail.last_ms.max(now);
+        batch.store_ms = tail.last_ms;
+        let mut rest = &mut batch.bytes[..];
+        for staged in &mut batch.records {
+            let bytes;
+            (bytes, rest) = rest.split_at_mut(staged.len);
+            staged.log_offset = self.parts.log.place(tail.end, staged.len);
+            let place =
+                Place { queue_offset: staged.queue.take_offset(), log_offset: staged.log_offset };
+            record::seal(bytes, place.queue_offset, place.log_offset, batch.store_ms);
+            tail.end = staged.log_offset + staged.len as u64;
+            places.push(place);
+        }
+        let (end, was_idle) = (tail.end, tail.unwritten.is_empty());
+        tail.unwritten.push(batch);
+        drop(tail);
+        if was_idle {
+            self.wake();
+        }
+        Ok(Appended { places, end })
+    }
+
+    fn wake(&self) {
+        match self.parts.config.flush {
+            FlushMode::Sync => drop(self.work_for_thread.notify_one()),
+            FlushMode::Async => self.work_for_task.notify_one(),
+        }
+    }
+
+    /// Runs `action` with the log's end while nothing can be appended.
+    pub fn at_end<T>(&self, action: impl FnOnce(LogOffset) -> T) -> T {
+        let tail = self.tail.lock();
+        action(tail.end)
+    }
+
+    pub fn readable(&self) -> LogOffset {
+        self.readable.load(Acquire)
+    }
+
+    pub fn committed(&self) -> LogOffset {
+        self.committed.load(Acquire)
+    }
+
+    pub fn committed_mark(&self) -> Mark {
+        *self.committed_mark.lock()
+    }
+
+    /// Cancel safe.
+    pub async fn wait_committed(&self, end: LogOffset) -> Result<(), AppendError> {
+        self.wait_until(|| self.committed() >= end).await
+    }
+
+    async fn wait_until(&self, is_reached: impl Fn() -> bool) -> Result<(), AppendError> {
+        loop {
+            let progressed = self.progressed.notified();
+            if is_reached() {
+                return Ok(());
+            }
+            self.check_health()?;
+            progressed.await;
+        }
+    }
+
+    pub fn check_health(&self) -> Result<(), AppendError> {
+        self.failure.get().map_or(Ok(()), |cause| Err(AppendError::Failed(Arc::clone(cause))))
+    }
+
+    /// Stops the writes for good: after a failed sync the kernel may have dropped the data, and a
+    /// second try would report success.
+    pub fn fail(&self, error: &io::Error) {
+        if self.failure.set(error.to_string().into()).is_ok() {
+            tracing::error!(%error, "the store takes no more writes; reads go on; restart once the cause is cured");
+        }
+        self.progressed.notify_waiters();
+    }
+
+    /// Makes the log durable up to `end`, which must be written already. Blocks.
+    pub fn sync(&self, end: LogOffset) -> io::Result<()> {
+        let unsynced = self.durable.load(Acquire)..end;
+        if unsynced.is_empty() {
+            return Ok(());
+        }
+        self.parts.log.files.sync(unsynced).inspect_err(|error| self.fail(error))?;
+        self.check_health().map_err(io::Error::other)?;
+        self.durable.fetch_max(end, Release);
+        if self.parts.config.flush == FlushMode::Async {
+            self.progressed.notify_waiters();
+        }
+        Ok(())
+    }
+
+    /// Refuses further appends, and lets the writer return once it has written the earlier ones.
+    pub fn close(&self) {
+        self.tail.lock().closing = true;
+        self.wake();
+    }
+
+    /// The writer in `SYNC_FLUSH`. Calls `committed` after each group.
+    pub fn run_thread(&self, committed: impl Fn(LogOffset)) {
+        let mut batches = Vec::new();
+        loop {
+            let mut tail = self.tail.lock();
+            self.work_for_thread
+                .wait_while(&mut tail, |tail| tail.unwritten.is_empty() && !tail.closing);
+            std::mem::swap(&mut tail.unwritten, &mut batches);
+            drop(tail);
+            if batches.is_empty() {
+                return;
+            }
+            self.commit(&mut batches);
+            committed(self.committed());
+        }
+    }
+
+    /// The writer in `ASYNC_FLUSH`. A write to the page cache takes less time than handing it to
+    /// another thread, so it runs among the connections, and takes at most one worker from them.
+    pub async fn run_task(&self, committed: impl Fn(LogOffset)) {
+        let mut batches = Vec::new();
+        loop {
+            let closing = {
+                let mut tail = self.tail.lock();
+                std::mem::swap(&mut tail.unwritten, &mut batches);
+                tail.closing
+            };
+            self.commit(&mut batches);
+            if closing {
+                return;
+            }
+            committed(self.committed());
+            let _ = self
+                .wait_until(|| {
+                    self.committed().saturating_sub(self.durable.load(Acquire)) < MAX_UNSYNCED_BYTES
+                })
+                .await;
+            self.work_for_task.notified().await;
+        }
+    }
+
+    fn commit(&self, batches: &mut Vec<Batch>) {
+        let last =
+            batches.iter().rev().find_map(|batch| Some((batch.records.last()?, batch.store_ms)));
+        if let Some((record, last_ms)) = last
+            && self.check_health().is_ok()
+        {
+            let mark = Mark {
+                end: record.log_offset + record.len as u64,
+                last_record: record.log_offset,
+                last_ms,
+            };
+            let stored = self.write(batches).and_then(|()| match self.parts.config.flush {
+                FlushMode::Sync => self.sync(mark.end),
+                FlushMode::Async => Ok(()),
+            });
+            match stored {
+                Ok(()) => self.publish(batches, mark),
+                Err(error) => self.fail(&error),
+            }
+        }
+        batches.clear();
+    }
+
+    fn write(&self, batches: &[Batch]) -> io::Result<()> {
+        let log = &self.parts.log;
+        let (mut start, mut parts) =
+            (self.committed(), Vec::with_capacity(batches.len().min(MAX_WRITE_PARTS)));
+        let mut end = start;
+        for batch in batches {
+            let mut bytes = &batch.bytes[..];
+            for run in batch
+                .records
+                .chunk_by(|record, next| record.log_offset + record.len as u64 == next.log_offset)
+            {
+                let offset = run[0].log_offset;
+                if (offset != end || parts.len() == MAX_WRITE_PARTS) && !parts.is_empty() {
+                    log.write(start, &mut parts)?;
+                    parts.clear();
+                }
+                if offset != end {
+                    log.write_blank(end)?;
+                }
+                if parts.is_empty() {
+                    start = offset;
+                }
+                let part;
+                (part, bytes) = bytes.split_at(run.iter().map(|record| record.len).sum());
+                parts.push(IoSlice::new(part));
+                end = offset + part.len() as u64;
+            }
+        }
+        log.write(start, &mut parts)
+    }
+
+    fn publish(&self, batches: &[Batch], mark: Mark) {
+        // Before the entries, so that whoever finds one may read its record.
+        self.readable.store(mark.end, Release);
+        for Batch { records, keys, store_ms, .. } in batches {
+            for record in records {
+                let tag_code = record.tag_code.at(*store_ms);
+                record.queue.push(Entry {
+                    log_offset: record.log_offset,
+                    size: record.len as u32,
+                    tag_code,
+                });
+            }
+            let key = |&(hash, record): &(u32, u32)| Key {
+                hash,
+                log_offset: records[record as usize].log_offset,
+                store_ms: *store_ms,
+            };
+            self.parts.index.add(keys.iter().map(key));
+        }
+        *self.committed_mark.lock() = mark;
+        self.committed.store(mark.end, Release);
+        batches.iter().flat_map(|batch| &batch.records).for_each(|record| record.queue.announce());
+        self.progressed.notify_waiters();
+    }
+}
