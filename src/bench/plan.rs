@@ -1,0 +1,92 @@
+//! What to run, and how a run can fail.
+
+use std::io;
+use std::time::Duration;
+
+use clap::value_parser;
+
+use crate::cluster::ClusterError;
+use crate::message::names;
+use crate::message::record::Damage;
+use crate::protocol::FrameError;
+use crate::remoting::CallError;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Workload {
+    /// Send; latency runs until the acknowledgement
+    Send,
+    /// Send --messages first, then time pulling them once, 32 at a time
+    Pull,
+    /// Send to pulls that are held; latency runs until the consumer has the message
+    Deliver,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct Plan {
+    #[arg(value_enum, default_value = "send")]
+    pub workload: Workload,
+    /// Created if it does not exist. The messages stay in it
+    #[arg(long, default_value = names::BENCHMARK_TOPIC)]
+    pub topic: String,
+    /// How many of the topic's queues to use
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=65_536))]
+    pub queues: u32,
+    /// Connections that send
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub connections: u32,
+    /// Requests that each connection keeps unanswered
+    #[arg(long, default_value_t = 64, value_parser = value_parser!(u32).range(1..=2048))]
+    pub in_flight: u32,
+    /// Bytes in a body
+    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(8..=15 << 20))]
+    pub size: u32,
+    /// Messages in a request
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub batch: u32,
+    /// Messages a second, on a fixed schedule from which latency counts [default: as fast as it goes]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    pub rate: Option<u32>,
+    /// Give each message a key of its own, beside its unique key and tag
+    #[arg(long)]
+    pub keys: bool,
+    /// Use binary headers in place of JSON
+    #[arg(long)]
+    pub binary: bool,
+    /// The size of the backlog
+    #[arg(long, default_value_t = 500_000)]
+    pub messages: u64,
+    /// Seconds to measure for
+    #[arg(long = "seconds", value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    pub duration: Duration,
+    /// Seconds before measuring starts
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    pub warm_up: Duration,
+    /// The broker's process on this machine, to report its CPU time and memory
+    #[arg(long)]
+    pub pid: Option<i32>,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds: f64 = text.parse().map_err(|_| "expected a number of seconds")?;
+    Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string())
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BenchError {
+    #[error("no broker is registered with the nameserver")]
+    NoBroker,
+    #[error("the topic has only {0} queues; lower --queues, or name a new --topic")]
+    TooFewQueues(u32),
+    #[error("cannot measure process {0}: {1}")]
+    Process(i32, io::Error),
+    #[error("the broker sent a bad record: {0}")]
+    Record(#[from] Damage),
+    #[error("the broker sent a bad frame: {0}")]
+    Frame(#[from] FrameError),
+    #[error("the connection to the broker failed: {0}")]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Call(#[from] CallError),
+}

@@ -1,0 +1,91 @@
+//! The command line.
+
+mod clients;
+
+mod servers;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime;
+use tracing_subscriber::EnvFilter;
+
+/// A broker and nameserver for Apache RocketMQ clients
+#[derive(Debug, Parser)]
+#[command(name = "boostermq", version, arg_required_else_help = true)]
+#[command(
+    after_help = "New here? Run `boostermq standalone`, then `boostermq send Hello world` in another terminal."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run a nameserver and a broker in one process, with no set-up
+    Standalone(servers::Standalone),
+    /// Run a nameserver, in place of mqnamesrv
+    Namesrv(servers::NamesrvCommand),
+    /// Run a broker, in place of mqbroker
+    Broker(servers::BrokerCommand),
+    /// Send one message
+    Send(clients::Send),
+    /// Print a topic's messages as they arrive
+    Tail(clients::Tail),
+    /// Put load on any RocketMQ broker, and measure it
+    Bench(clients::Bench),
+    /// Succeed if a server answers
+    Health(clients::Health),
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { command } = Arguments::parse();
+    let filter =
+        EnvFilter::try_from_env("BOOSTERMQ_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .init();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output, such as `head`, has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("boostermq: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let is_server =
+        matches!(command, Command::Standalone(_) | Command::Namesrv(_) | Command::Broker(_));
+    let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+    let mut builder = if is_server && has_cores {
+        runtime::Builder::new_multi_thread()
+    } else {
+        runtime::Builder::new_current_thread()
+    };
+    crate::disk::raise_descriptor_limit();
+    builder.enable_all().max_blocking_threads(64).build()?.block_on(async {
+        match command {
+            Command::Standalone(command) => command.run().await,
+            Command::Namesrv(command) => command.run().await,
+            Command::Broker(command) => command.run().await,
+            Command::Send(command) => command.run().await,
+            Command::Tail(command) => command.run().await,
+            Command::Bench(command) => command.run().await,
+            Command::Health(command) => command.run().await,
+        }
+    })
+}

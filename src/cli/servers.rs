@@ -1,0 +1,240 @@
+//! The commands that run servers. Their flags and "boot success" lines are those of Java's scripts.
+
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::broker::Broker;
+use crate::config::{BrokerConfig, Environment, NamesrvConfig, Settings};
+use crate::disk::OsDisk;
+use crate::namesrv::Namesrv;
+
+/// What `mqbroker -m` prints, as far as we have it.
+const IMPORTANT_KEYS: [&str; 11] = [
+    "namesrvAddr",
+    "brokerIP1",
+    "brokerName",
+    "brokerClusterName",
+    "brokerId",
+    "autoCreateTopicEnable",
+    "autoCreateSubscriptionGroup",
+    "storePathRootDir",
+    "storePathCommitLog",
+    "brokerRole",
+    "flushDiskType",
+];
+
+#[derive(Debug, clap::Args)]
+struct ServerFlags {
+    /// A properties file, as Java reads it
+    #[arg(short = 'c', long = "configFile", value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Print the effective settings, and exit
+    #[arg(short = 'p', long = "printConfigItem")]
+    print: bool,
+    /// The broker's nameservers, as host:port;host:port [default: the file's, then NAMESRV_ADDR]
+    #[arg(short = 'n', long = "namesrvAddr", value_name = "ADDRS")]
+    nameservers: Option<String>,
+}
+
+fn load(file: Option<&PathBuf>) -> anyhow::Result<Settings> {
+    Ok(file.map(|path| Settings::load(path)).transpose()?.unwrap_or_default())
+}
+
+fn list_ignored(settings: &Settings) {
+    let keys = settings.ignored_keys();
+    if !keys.is_empty() {
+        tracing::warn!(?keys, "ignoring settings that are unknown or have no meaning here");
+    }
+}
+
+/// A server must not die because nobody reads its output.
+fn announce(text: &str) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+/// Call it before starting a server, so that no signal finds the server without a handler.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+fn start_namesrv(config: NamesrvConfig, settings: Settings) -> anyhow::Result<Namesrv> {
+    let namesrv = Namesrv::start(config, settings, Arc::new(OsDisk))?;
+    announce(&format!(
+        "The Name Server boot success. serializeType=JSON, address {}",
+        namesrv.address()
+    ));
+    Ok(namesrv)
+}
+
+async fn start_broker(config: BrokerConfig, settings: &Settings) -> anyhow::Result<Broker> {
+    for setting in config.settings_that_permit_loss() {
+        tracing::warn!("{setting}");
+    }
+    let (name, nameservers) =
+        (config.identity.name.clone(), config.registration.nameservers.join(";"));
+    if nameservers.is_empty() {
+        tracing::warn!(
+            "no nameserver is set, so no client will find this broker; use -n, namesrvAddr or NAMESRV_ADDR"
+        );
+    }
+    let broker = Broker::start(config, settings, Arc::new(OsDisk)).await?;
+    let nameservers = if nameservers.is_empty() {
+        nameservers
+    } else {
+        format!(" and name server is {nameservers}")
+    };
+    announce(&format!(
+        "The broker[{name}, {}] boot success. serializeType=JSON{nameservers}",
+        broker.address()
+    ));
+    Ok(broker)
+}
+
+#[derive(Debug, clap::Args)]
+pub struct NamesrvCommand {
+    #[command(flatten)]
+    flags: ServerFlags,
+}
+
+impl NamesrvCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut settings = load(self.flags.file.as_ref())?;
+        let config = NamesrvConfig::read(&mut settings, &Environment::detect()?)?;
+        list_ignored(&settings);
+        if self.flags.print {
+            return Ok(write!(io::stdout(), "{}", settings.effective_text())?);
+        }
+        let stop = stop_signal()?;
+        let mut namesrv = start_namesrv(config, settings)?;
+        tokio::select! {
+            () = stop => Ok(namesrv.stop().await?),
+            error = namesrv.died() => Err(error).context("the nameserver failed"),
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct BrokerCommand {
+    #[command(flatten)]
+    flags: ServerFlags,
+    /// Print the main settings, and exit
+    #[arg(short = 'm', long = "printImportantConfig")]
+    print_important: bool,
+    #[arg(long, hide = true)]
+    enable_proxy: bool,
+}
+
+impl BrokerCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        if self.enable_proxy {
+            bail!(
+                "there is no built-in proxy; run the stock proxy in cluster mode in front of this broker"
+            );
+        }
+        let mut settings = load(self.flags.file.as_ref())?;
+        if let Some(nameservers) = &self.flags.nameservers {
+            settings.set("namesrvAddr", nameservers);
+        }
+        let config = BrokerConfig::read(&mut settings, &Environment::detect()?)?;
+        list_ignored(&settings);
+        if self.flags.print {
+            return Ok(write!(io::stdout(), "{}", settings.effective_text())?);
+        }
+        if self.print_important {
+            let print = |key: &&str| {
+                writeln!(io::stdout(), "{key}={}", settings.effective(key).unwrap_or_default())
+            };
+            return Ok(IMPORTANT_KEYS.iter().try_for_each(print)?);
+        }
+        let stop = stop_signal()?;
+        let mut broker = start_broker(config, &settings).await?;
+        tokio::select! {
+            () = stop => Ok(broker.stop().await?),
+            error = broker.died() => Err(error).context("the broker failed"),
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Standalone {
+    /// Where messages and settings are kept
+    #[arg(long, value_name = "DIR", default_value = "boostermq-data")]
+    data: PathBuf,
+    /// The address to listen on. There is no access control, so think before you open it up
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    bind: IpAddr,
+    /// The address that clients are sent to [default: that of --bind, or 127.0.0.1 if that is all]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// 0 picks a free port
+    #[arg(long, value_name = "PORT", default_value_t = 9876)]
+    namesrv_port: u16,
+    /// The broker also listens 2 below. 0 picks free ports
+    #[arg(long, value_name = "PORT", default_value_t = 10911)]
+    broker_port: u16,
+    /// Further broker settings; the flags above win
+    #[arg(short = 'c', long = "configFile", value_name = "FILE")]
+    file: Option<PathBuf>,
+}
+
+impl Standalone {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut environment = Environment::detect()?;
+        // The store must not be tied to a host name, which a container has anew each time.
+        (environment.home, environment.host_name) =
+            (std::path::absolute(&self.data)?, "standalone".to_owned());
+        let local_ip =
+            if self.bind.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { self.bind };
+        let advertised = self.advertise.unwrap_or_else(|| local_ip.to_string());
+        let (mut namesrv_settings, mut settings) = (Settings::default(), load(self.file.as_ref())?);
+        for (settings, port) in
+            [(&mut namesrv_settings, self.namesrv_port), (&mut settings, self.broker_port)]
+        {
+            settings.set("bindAddress", self.bind);
+            settings.set("listenPort", port);
+        }
+
+        let stop = stop_signal()?;
+        let mut namesrv = start_namesrv(
+            NamesrvConfig::read(&mut namesrv_settings, &environment)?,
+            namesrv_settings,
+        )?;
+        let port = namesrv.address().port();
+        settings.set("namesrvAddr", SocketAddr::new(local_ip, port));
+        settings.set("brokerIP1", &advertised);
+        settings.set("storePathRootDir", environment.home.join("store").display());
+        let config = BrokerConfig::read(&mut settings, &environment)?;
+        list_ignored(&settings);
+        let mut broker = start_broker(config, &settings).await?;
+
+        let address = format!("{advertised}:{port}");
+        let flag = if address == super::clients::DEFAULT_NAMESERVER {
+            String::new()
+        } else {
+            format!(" -n {address}")
+        };
+        let program = std::env::args().next().unwrap_or_default();
+        announce(&format!(
+            "\nBoosterMQ is ready, with its data in {}\nPoint any RocketMQ client at the nameserver {address}, or try in another terminal:\n\n  \
+             {program} send Hello world{flag}\n  {program} tail Hello --from-start{flag}\n",
+            environment.home.display()
+        ));
+        tokio::select! {
+            () = stop => Ok(broker.stop().await.and(namesrv.stop().await)?),
+            error = broker.died() => Err(error).context("the broker failed"),
+            error = namesrv.died() => Err(error).context("the nameserver failed"),
+        }
+    }
+}
