@@ -48,12 +48,7 @@ type SharedMember<S> = Rc<Mutex<Member<S>>>;
 
 impl<H: Host> Cluster<H> {
     pub fn new(host: H, makers: Makers) -> Self {
-        Self {
-            host,
-            makers,
-            last_id: Cell::new(0),
-            members: RefCell::default(),
-        }
+        Self { host, makers, last_id: Cell::new(0), members: RefCell::default() }
     }
 
     pub async fn start(&self, role: Role, settings: &[&str]) -> Result<(u32, SocketAddr)> {
@@ -154,9 +149,7 @@ impl<S: Server> Member<S> {
                 sleep(POLL_INTERVAL).await;
             }
         };
-        patiently(booted)
-            .await
-            .with_context(|| format!("{} did not boot", self.name))?;
+        patiently(booted).await.with_context(|| format!("{} did not boot", self.name))?;
         self.state = State::Up;
         Ok(())
     }
@@ -175,9 +168,8 @@ impl<S: Server> Member<S> {
                 sleep(POLL_INTERVAL).await;
             }
         };
-        let code = patiently(exited)
-            .await
-            .with_context(|| format!("{} did not exit", self.name))?;
+        let code =
+            patiently(exited).await.with_context(|| format!("{} did not exit", self.name))?;
         // A JVM reports the signal even after a clean stop.
         if let (Maker::Ours, Signal::Terminate) = (self.maker, signal) {
             ensure!(code == 0, "{} stopped with exit code {code}", self.name);

@@ -50,9 +50,7 @@ async fn converse(mut stream: TcpStream, cluster: &Cluster<impl Host>) {
 async fn read_request(stream: &mut TcpStream) -> Result<String> {
     let mut line = String::new();
     let mut reader = BufReader::new(stream.take(MAX_REQUEST_BYTES));
-    timeout(REQUEST_TIMEOUT, reader.read_line(&mut line))
-        .await
-        .context("no request came")??;
+    timeout(REQUEST_TIMEOUT, reader.read_line(&mut line)).await.context("no request came")??;
     ensure!(line.ends_with('\n'), "the request is not a whole line");
     Ok(line.trim_end_matches(['\r', '\n']).to_owned())
 }

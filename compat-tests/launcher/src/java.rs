@@ -24,10 +24,7 @@ impl JavaServers {
             .stderr(Stdio::inherit())
             .output()
             .context("cannot run scripts/java-servers")?;
-        ensure!(
-            output.status.success(),
-            "cannot fetch the Java servers {version}"
-        );
+        ensure!(output.status.success(), "cannot fetch the Java servers {version}");
         Ok(Self {
             version: version.to_owned(),
             lib: String::from_utf8(output.stdout)?.trim_end().into(),
@@ -65,11 +62,8 @@ impl JavaServers {
     /// The path in the home, and the text, of a file that sends warnings to standard output.
     pub fn log_settings(&self, role: Role) -> (String, String) {
         // 5.x carries its own, relocated Logback.
-        let relocation = if self.version.starts_with("4.") {
-            ""
-        } else {
-            "org.apache.rocketmq.logging."
-        };
+        let relocation =
+            if self.version.starts_with("4.") { "" } else { "org.apache.rocketmq.logging." };
         let text = format!(
             r#"<configuration>
   <appender name="out" class="{relocation}ch.qos.logback.core.ConsoleAppender">

@@ -56,13 +56,7 @@ impl Host for Processes {
                 ("java".into(), java.arguments(spec.role, &home))
             }
         };
-        Ok(Process {
-            program,
-            arguments,
-            address,
-            home,
-            child: None,
-        })
+        Ok(Process { program, arguments, address, home, child: None })
     }
 
     async fn close(self) -> Result<()> {
@@ -90,9 +84,7 @@ impl Server for Process {
     }
 
     async fn start(&mut self) -> Result<()> {
-        let log = File::options()
-            .append(true)
-            .open(self.home.join(LOG_FILE))?;
+        let log = File::options().append(true).open(self.home.join(LOG_FILE))?;
         let child = Command::new(&self.program)
             .args(&self.arguments)
             .current_dir(&self.home)

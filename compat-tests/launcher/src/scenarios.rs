@@ -28,9 +28,7 @@ impl Scenarios {
     /// Cancelling this kills the JVM.
     pub async fn run(&self, control: SocketAddr, makers: Makers) -> Result<()> {
         let client = &self.client;
-        let built = repository()
-            .join("compat-tests/scenarios/target")
-            .join(client);
+        let built = repository().join("compat-tests/scenarios/target").join(client);
         ensure!(
             built.join("test-classes").is_dir(),
             "build the scenarios first: \

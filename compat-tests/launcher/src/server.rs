@@ -64,9 +64,8 @@ impl Spec {
     pub fn new(role: Role, maker: Maker, pairs: &[&str]) -> Result<Self> {
         let mut settings = BTreeMap::new();
         for pair in pairs {
-            let (key, value) = pair
-                .split_once('=')
-                .with_context(|| format!("{pair:?} is not key=value"))?;
+            let (key, value) =
+                pair.split_once('=').with_context(|| format!("{pair:?} is not key=value"))?;
             settings.insert(key.to_owned(), value.to_owned());
         }
         // Without it a broker would look for a nameserver outside the test.
@@ -74,20 +73,14 @@ impl Spec {
             role == Role::Namesrv || settings.contains_key("namesrvAddr"),
             "a broker needs namesrvAddr"
         );
-        Ok(Self {
-            role,
-            maker,
-            settings,
-        })
+        Ok(Self { role, maker, settings })
     }
 
     /// The settings file of this server when it listens on `address` and lives in `home`.
     pub fn settings_file(&self, address: SocketAddr, home: &Path) -> Result<String> {
         let (ip, home) = (address.ip().to_string(), home.display());
-        let mut placement = vec![
-            ("listenPort", address.port().to_string()),
-            ("bindAddress", ip.clone()),
-        ];
+        let mut placement =
+            vec![("listenPort", address.port().to_string()), ("bindAddress", ip.clone())];
         let mut settings = BTreeMap::new();
         match self.role {
             Role::Namesrv => placement.push(("kvConfigPath", format!("{home}/kvConfig.json"))),
@@ -113,9 +106,7 @@ impl Spec {
             let given = settings.insert(key, value);
             ensure!(given.is_none(), "{key} is the launcher's to set");
         }
-        let lines = settings
-            .iter()
-            .map(|(key, value)| format!("{key}={value}\n"));
+        let lines = settings.iter().map(|(key, value)| format!("{key}={value}\n"));
         Ok(lines.collect())
     }
 

@@ -32,10 +32,7 @@ impl BorrowedJdk {
             .iter()
             .filter(|directory| directory.is_dir())
             .map(|directory| format!("{0}:{0}:ro", directory.display()));
-        Ok(Self {
-            program: format!("{}/bin/java", home.display()),
-            binds: binds.collect(),
-        })
+        Ok(Self { program: format!("{}/bin/java", home.display()), binds: binds.collect() })
     }
 }
 

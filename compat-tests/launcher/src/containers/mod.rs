@@ -47,22 +47,14 @@ impl Containers {
             .transpose()?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
         let run = format!("compat-{now}-{}", std::process::id());
-        let network = Network::create(&docker, &run)
-            .await
-            .context("cannot make a network")?;
+        let network = Network::create(&docker, &run).await.context("cannot make a network")?;
         if java.is_some()
             && let Err(error) = create_empty_image(&docker, &run).await
         {
             docker.remove_network(&network.name).await?;
             return Err(error.context("cannot make an image for the Java servers"));
         }
-        Ok(Self {
-            docker,
-            run,
-            network,
-            image,
-            java,
-        })
+        Ok(Self { docker, run, network, image, java })
     }
 }
 
@@ -79,10 +71,8 @@ impl Host for Containers {
         let settings = spec.settings_file(address, &home)?;
         let mut files = vec![(SETTINGS_FILE.to_owned(), settings)];
 
-        let mut host_config = HostConfig {
-            network_mode: Some(self.network.name.clone()),
-            ..Default::default()
-        };
+        let mut host_config =
+            HostConfig { network_mode: Some(self.network.name.clone()), ..Default::default() };
         let mut body = ContainerCreateBody {
             env: Some(vec![format!("HOME={}", home.display())]),
             labels: Some([(RUN_LABEL.to_owned(), self.run.clone())].into()),
@@ -112,24 +102,13 @@ impl Host for Containers {
         body.host_config = Some(host_config);
 
         let name = format!("{}-{}-{id}", self.run, spec.role);
-        let options = CreateContainerOptions {
-            name: Some(name.clone()),
-            ..Default::default()
-        };
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         self.docker.create_container(Some(options), body).await?;
-        let destination = UploadToContainerOptions {
-            path: VOLUME.to_owned(),
-            ..Default::default()
-        };
+        let destination =
+            UploadToContainerOptions { path: VOLUME.to_owned(), ..Default::default() };
         let archive = body_full(home_archive(&files)?.into());
-        self.docker
-            .upload_to_container(&name, Some(destination), archive)
-            .await?;
-        Ok(Container {
-            docker: self.docker.clone(),
-            name,
-            address,
-        })
+        self.docker.upload_to_container(&name, Some(destination), archive).await?;
+        Ok(Container { docker: self.docker.clone(), name, address })
     }
 
     async fn close(self) -> Result<()> {
@@ -146,9 +125,7 @@ impl Host for Containers {
         }
         self.docker.remove_network(&self.network.name).await?;
         if self.java.is_some() {
-            self.docker
-                .remove_image(&self.run, None::<RemoveImageOptions>, None)
-                .await?;
+            self.docker.remove_image(&self.run, None::<RemoveImageOptions>, None).await?;
         }
         Ok(())
     }
@@ -175,13 +152,8 @@ impl Server for Container {
             Signal::Terminate => "SIGTERM",
             Signal::Kill => "SIGKILL",
         };
-        let options = KillContainerOptions {
-            signal: signal.to_owned(),
-        };
-        Ok(self
-            .docker
-            .kill_container(&self.name, Some(options))
-            .await?)
+        let options = KillContainerOptions { signal: signal.to_owned() };
+        Ok(self.docker.kill_container(&self.name, Some(options)).await?)
     }
 
     async fn exit_code(&mut self) -> Result<Option<i64>> {
@@ -191,16 +163,9 @@ impl Server for Container {
     }
 
     async fn log(&self) -> Result<String> {
-        let options = LogsOptions {
-            stdout: true,
-            stderr: true,
-            ..Default::default()
-        };
+        let options = LogsOptions { stdout: true, stderr: true, ..Default::default() };
         let pieces = self.docker.logs(&self.name, Some(options));
-        Ok(pieces
-            .map_ok(|piece| piece.to_string())
-            .try_collect()
-            .await?)
+        Ok(pieces.map_ok(|piece| piece.to_string()).try_collect().await?)
     }
 
     async fn remove(&mut self) -> Result<()> {
@@ -209,11 +174,7 @@ impl Server for Container {
 }
 
 async fn remove_with_volumes(docker: &Docker, container: &str) -> Result<()> {
-    let options = RemoveContainerOptions {
-        force: true,
-        v: true,
-        ..Default::default()
-    };
+    let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
     Ok(docker.remove_container(container, Some(options)).await?)
 }
 
@@ -229,12 +190,7 @@ fn home_archive(files: &[(String, String)]) -> Result<Vec<u8>> {
     };
     append(tar::EntryType::Directory, 0o777, HOME, "")?;
     for (path, text) in files {
-        append(
-            tar::EntryType::Regular,
-            0o644,
-            &format!("{HOME}/{path}"),
-            text,
-        )?;
+        append(tar::EntryType::Regular, 0o644, &format!("{HOME}/{path}"), text)?;
     }
     Ok(archive.into_inner()?)
 }

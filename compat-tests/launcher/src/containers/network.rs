@@ -42,17 +42,10 @@ impl Network {
                 .split_once('/')
                 .and_then(|(base, bits)| Some((base.parse().ok()?, bits.parse().ok()?)))
                 .with_context(|| format!("{subnet:?} is not an IPv4 subnet"))?;
-            let ipam = Ipam {
-                config: Some(vec![pool]),
-                ..Default::default()
-            };
+            let ipam = Ipam { config: Some(vec![pool]), ..Default::default() };
             match docker.create_network(request(Some(ipam))).await {
                 Ok(_) => {
-                    return Ok(Self {
-                        name: name.to_owned(),
-                        base,
-                        prefix_bits,
-                    });
+                    return Ok(Self { name: name.to_owned(), base, prefix_bits });
                 }
                 // Another launcher took the subnet in between.
                 Err(Error::DockerResponseServerError { message, .. })
@@ -67,10 +60,7 @@ impl Network {
     pub fn address(&self, id: u32) -> Result<Ipv4Addr> {
         // The first address is the gateway's, and the last is for broadcast.
         let host_number = id + 1;
-        ensure!(
-            host_number < u32::MAX >> self.prefix_bits,
-            "the subnet has no address left"
-        );
+        ensure!(host_number < u32::MAX >> self.prefix_bits, "the subnet has no address left");
         Ok(Ipv4Addr::from_bits(self.base.to_bits() + host_number))
     }
 
@@ -82,8 +72,6 @@ impl Network {
             }),
             ..Default::default()
         };
-        NetworkingConfig {
-            endpoints_config: Some([(self.name.clone(), endpoint)].into()),
-        }
+        NetworkingConfig { endpoints_config: Some([(self.name.clone(), endpoint)].into()) }
     }
 }
