@@ -190,7 +190,8 @@ fn home_archive(files: &[(String, String)]) -> Result<Vec<u8>> {
     };
     append(tar::EntryType::Directory, 0o777, HOME, "")?;
     for (path, text) in files {
-        append(tar::EntryType::Regular, 0o644, &format!("{HOME}/{path}"), text)?;
+        // Writable, because a server saves changed settings to its file.
+        append(tar::EntryType::Regular, 0o666, &format!("{HOME}/{path}"), text)?;
     }
     Ok(archive.into_inner()?)
 }
