@@ -1,0 +1,11 @@
+//! The binary and the library as a user meets them. One test program, because each is slow to link.
+
+mod support;
+
+mod commands;
+mod connections;
+mod crash;
+mod durability;
+mod layering;
+mod store;
+mod wire;
