@@ -14,6 +14,6 @@ pub fn until(time: EpochMillis) -> Duration {
     Duration::from_millis(time.max(0) as u64).saturating_sub(since_epoch())
 }
 
-fn since_epoch() -> Duration {
+pub fn since_epoch() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::message::{LogOffset, Message};
+use crate::clock::now_ms;
+use crate::message::{LogOffset, Message, PropertyList, QueueId};
 use crate::protocol::{Refusal, response};
 use crate::store::{AppendError, Appended, Batch, Store, TooManyQueues};
 
 impl From<AppendError> for Refusal {
     fn from(error: AppendError) -> Self {
         let code = match error {
-            AppendError::Unencodable(_) | AppendError::LargerThanFile { .. } => {
-                response::MESSAGE_ILLEGAL
-            }
+            AppendError::Unencodable(_)
+            | AppendError::LightQueueName(_)
+            | AppendError::LargerThanFile { .. } => response::MESSAGE_ILLEGAL,
             // Not SYSTEM_BUSY: on that, 4.x producers do not try another broker.
             AppendError::TooManyQueues(_)
             | AppendError::Busy(_)
@@ -53,6 +54,32 @@ impl Appender {
         self.store.stage(batch, message)
     }
 
+    /// Stages a record that the broker itself is the author of.
+    pub fn stage_own(
+        &self,
+        batch: &mut Batch,
+        topic: &str,
+        queue_id: QueueId,
+        properties: &PropertyList,
+        body: &[u8],
+    ) -> Result<(), AppendError> {
+        let (born_ms, born_host) = (now_ms(), self.store.host());
+        self.stage(
+            batch,
+            &Message {
+                topic,
+                queue_id,
+                flag: 0,
+                sys_flag: 0,
+                born_ms,
+                born_host,
+                reconsume_times: 0,
+                prepared_offset: 0,
+                body,
+                properties,
+            },
+        )
+    }
     pub fn submit(&self, batch: Batch) -> Result<Appended, AppendError> {
         self.store.append(batch)
     }

@@ -91,6 +91,8 @@ pub struct Clients(RwLock<State>);
 struct State {
     consumers: HashMap<String, ConsumerGroup>,
     producers: HashMap<String, Members>,
+    producer_connections: HashMap<Arc<str>, Peer>,
+    producer_ids: HashMap<ConnectionId, Arc<str>>,
     memberships: HashMap<ConnectionId, BTreeSet<(Role, String)>>,
 }
 
@@ -98,6 +100,9 @@ impl Clients {
     pub fn join_producers(&self, group: &str, member: Member) -> Result<(), Refusal> {
         let mut state = self.0.write();
         state.enrol(member.peer.id(), Role::Producer, group)?;
+        state.forget_producer_id(member.peer.id());
+        state.producer_ids.insert(member.peer.id(), Arc::clone(&member.client_id));
+        state.producer_connections.insert(Arc::clone(&member.client_id), member.peer.clone());
         state.producers.entry(group.to_owned()).or_default().insert(member.peer.id(), member);
         Ok(())
     }
@@ -143,6 +148,7 @@ impl Clients {
 
     pub fn disconnect(&self, connection: ConnectionId) {
         let mut state = self.0.write();
+        state.forget_producer_id(connection);
         for (role, group) in state.memberships.remove(&connection).unwrap_or_default() {
             state.leave(connection, role, &group);
         }
@@ -191,6 +197,16 @@ impl Clients {
             .unwrap_or_default()
     }
 
+    /// One of the group's producers, at random.
+    pub fn any_producer(&self, group: &str) -> Option<Peer> {
+        fastrand::choice(self.0.read().producers.get(group)?.values())
+            .map(|member| member.peer.clone())
+    }
+
+    /// The connection on which a client last said that it produces.
+    pub fn producer(&self, client_id: &str) -> Option<Peer> {
+        self.0.read().producer_connections.get(client_id).cloned()
+    }
     pub fn groups_subscribed_to(&self, topic: &str) -> BTreeSet<String> {
         let state = self.0.read();
         state
@@ -225,6 +241,13 @@ impl Clients {
 }
 
 impl State {
+    fn forget_producer_id(&mut self, connection: ConnectionId) {
+        if let Some(id) = self.producer_ids.remove(&connection)
+            && self.producer_connections.get(&id).is_some_and(|peer| peer.id() == connection)
+        {
+            self.producer_connections.remove(&id);
+        }
+    }
     fn enrol(&mut self, connection: ConnectionId, role: Role, group: &str) -> Result<(), Refusal> {
         let (memberships, membership) =
             (self.memberships.entry(connection).or_default(), (role, group.to_owned()));

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::append::Appender;
+use super::failure::Failure;
 use crate::clock::{self, now_ms};
 use crate::config::DelayLevels;
 use crate::disk::Table;
@@ -27,7 +28,6 @@ use crate::store::{Batch, Limits, Queue, Store};
 use crate::tasks::Tasks;
 
 const RELEASE_LIMITS: Limits = Limits { messages: 512, bytes: 1 << 20, entries: 512 };
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where a message for `topic` and `queue_id` with a `level` above 0 waits. Notes its way back.
 pub fn park(
@@ -51,7 +51,7 @@ pub fn note_destination(properties: &mut PropertyList, topic: &str, queue_id: Qu
 /// Where a parked record is meant to go.
 pub fn destination<'a>(record: &Record<'a>) -> Option<(&'a str, QueueId)> {
     let topic =
-        record.properties.get(REAL_TOPIC).filter(|topic| names::check_topic(topic).is_ok())?;
+        record.properties.get(REAL_TOPIC).filter(|topic| names::is_directory_name(topic))?;
     Some((topic, record.properties.parse(REAL_QUEUE_ID)?))
 }
 
@@ -72,7 +72,7 @@ pub fn start(
     tasks: &mut Tasks,
 ) -> io::Result<()> {
     // A shorter list of levels must not strand what waits in the queues of the longer one.
-    let stored = store.queues().into_iter().filter(|queue| &**queue.topic() == SCHEDULE_TOPIC);
+    let stored = store.queues_of(SCHEDULE_TOPIC).into_iter();
     let count = stored.map(|queue| queue.id() + 1).fold(levels.count(), QueueId::max);
     for queue_id in 0..count {
         let queue = store.queue_or_create(SCHEDULE_TOPIC, queue_id).map_err(io::Error::other)?;
@@ -109,23 +109,14 @@ struct Level {
 
 impl Level {
     async fn run(mut self, stop: CancellationToken) -> io::Result<()> {
-        let (queue, mut is_failing) = (Arc::clone(&self.queue), false);
+        let (queue, mut failure) = (Arc::clone(&self.queue), Failure::of("delayed messages"));
         while !stop.is_cancelled() {
             let changed = queue.changed();
             if self.next >= queue.end() {
                 stop.run_until_cancelled(changed).await;
                 continue;
             }
-            let released = self.release_due().await;
-            if let (Err(refusal), false) = (&released, is_failing) {
-                tracing::error!(
-                    level = queue.id() + 1,
-                    cause = refusal.remark,
-                    "cannot deliver delayed messages; trying again until it works"
-                );
-            }
-            is_failing = released.is_err();
-            let pause = released.unwrap_or(RETRY_PAUSE);
+            let pause = failure.note(self.release_due().await).unwrap_or(Failure::PAUSE);
             if !pause.is_zero() {
                 stop.run_until_cancelled(sleep(pause)).await;
             }

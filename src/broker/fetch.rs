@@ -73,13 +73,14 @@ impl Fetch {
 
     /// Waits at the queue's end for a record that matches, until `deadline` or `stop`. Cancel safe.
     ///
-    /// `recheck` runs at each wake-up, and gives the filter that is in force by then.
+    /// `recheck` runs at each wake-up, and gives the filter that is in force by then, or `None` to
+    /// end the wait.
     pub async fn hold(
         mut self,
         store: &Arc<Store>,
         deadline: Instant,
         stop: &CancellationToken,
-        recheck: impl Fn() -> Result<Arc<Filter>, Refusal>,
+        recheck: impl Fn() -> Result<Option<Arc<Filter>>, Refusal>,
     ) -> Result<Fetched, Refusal> {
         let (queue, first_offset) = (Arc::clone(&self.queue), self.offset);
         let mut over = pin!(stop.run_until_cancelled(sleep_until(deadline)));
@@ -105,11 +106,18 @@ impl Fetch {
                 () = changed => false,
                 _ = &mut over => true,
             };
-            let filter = recheck()?;
+            let Some(filter) = recheck()? else { return Ok(fetched) };
             if filter != self.filter {
                 // The new filter may want what the old one passed over.
                 (self.filter, self.offset) = (filter, first_offset);
             }
         }
     }
+}
+
+/// Whether a queue still has its very first message, near the log's end. A new group then starts
+/// there, so that what was sent just before it came online is not missed.
+pub fn is_young(reader: Reader<'_>, queue: &Queue, oldest_recent: u64) -> Result<bool, ReadError> {
+    Ok(queue.bounds().contains(&0)
+        && reader.entries(queue, 0, 1)?.iter().any(|first| first.log_offset >= oldest_recent))
 }

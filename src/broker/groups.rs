@@ -42,10 +42,11 @@ impl From<GroupError> for Refusal {
 pub struct Groups {
     table: Arc<Table<GroupTable>>,
     auto_create: bool,
+    light_queues: bool,
 }
 
 impl Groups {
-    pub fn new(table: Arc<Table<GroupTable>>, auto_create: bool) -> Arc<Self> {
+    pub fn new(table: Arc<Table<GroupTable>>, auto_create: bool, light_queues: bool) -> Arc<Self> {
         table.update(|table| {
             for name in BUILT_IN {
                 table
@@ -54,16 +55,16 @@ impl Groups {
                     .or_insert_with(|| Arc::new(GroupConfig::new(name)));
             }
         });
-        Arc::new(Self { table, auto_create })
+        Arc::new(Self { table, auto_create, light_queues })
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<GroupConfig>, GroupError> {
-        self.table
-            .read()
-            .subscription_group_table
-            .get(name)
-            .cloned()
-            .ok_or_else(|| GroupError::Unknown(name.to_owned()))
+        let known = self.table.read().subscription_group_table.get(name).cloned();
+        let light = || {
+            (self.light_queues && names::is_light_name(name))
+                .then(|| Arc::new(GroupConfig::new(name)))
+        };
+        known.or_else(light).ok_or_else(|| GroupError::Unknown(name.to_owned()))
     }
 
     pub fn get_or_create(&self, name: &str) -> Result<Arc<GroupConfig>, GroupError> {

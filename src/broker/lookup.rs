@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use crate::clock::now_ms;
-use crate::message::properties::REAL_TOPIC;
+use crate::message::properties::{LIGHT_QUEUES, REAL_TOPIC};
 use crate::message::{Record, names};
 use crate::protocol::messaging::{QueryMessage, QueryReply, ViewMessage};
 use crate::protocol::{Frame, Refusal, response};
@@ -88,5 +88,13 @@ impl Lookups {
 fn belongs_to(record: &Record<'_>, topic: &str) -> bool {
     let is_parked =
         [names::SCHEDULE_TOPIC, names::TIMER_TOPIC, names::HALF_TOPIC].contains(&record.topic);
-    record.topic == topic || (is_parked && record.properties.get(REAL_TOPIC) == Some(topic))
+    let is_listed = || {
+        record
+            .properties
+            .get(LIGHT_QUEUES)
+            .is_some_and(|list| list.split(',').any(|name| name == topic))
+    };
+    record.topic == topic
+        || (topic.starts_with(names::LIGHT_PREFIX) && is_listed())
+        || (is_parked && record.properties.get(REAL_TOPIC) == Some(topic))
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::access::Access;
 use super::clients::{Beat, Clients, Member, Role};
 use super::groups::Groups;
 use super::queue_locks::QueueLocks;
 use super::retry::retry_topic;
 use super::topics::Topics;
-use crate::filter::Filter;
+
 use crate::protocol::client::{
     self, CheckClientConfig, ConsumerIds, Heartbeat, HeartbeatReply, LockQueues, LockedQueues,
 };
@@ -19,6 +20,7 @@ use crate::remoting::{Answer, Peer};
 const MAX_NAME_BYTES: usize = 1024;
 
 pub struct Membership {
+    pub access: Access,
     pub clients: Arc<Clients>,
     pub groups: Arc<Groups>,
     pub topics: Arc<Topics>,
@@ -125,7 +127,7 @@ impl Membership {
     }
 
     pub fn check_subscription(&self, request: CheckClientConfig) -> Result<Answer, Refusal> {
-        Filter::parse(
+        self.access.filter(
             &request.subscription_data.expression_type,
             &request.subscription_data.sub_string,
         )?;

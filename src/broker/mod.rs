@@ -4,6 +4,8 @@
 //! A module imports only those listed above it. No part knows the whole: `start` hands each the
 //! few things that it uses.
 
+mod failure;
+
 mod attributes;
 
 mod topics;
@@ -20,15 +22,25 @@ mod rates;
 
 mod registration;
 
+mod access;
+
 mod append;
 
 mod fetch;
 
 mod delay;
 
+mod timer;
+
 mod retry;
 
+mod transaction;
+
+mod pop;
+
 mod send;
+
+mod reply;
 
 mod pull;
 
@@ -41,6 +53,8 @@ mod lookup;
 mod admin;
 
 mod routes;
+
+mod assemble;
 
 mod start;
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Table;
-use crate::message::{QueueId, QueueOffset};
+use crate::message::{QueueId, QueueOffset, names};
 use crate::protocol::Refusal;
 use crate::protocol::metadata::DataVersion;
 use crate::store::Store;
@@ -20,11 +20,42 @@ use crate::store::Store;
 const MAX_SUBSCRIPTIONS: usize = 1_000_000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "OffsetFile", into = "OffsetFile")]
 pub struct OffsetTable {
     data_version: DataVersion,
     /// By `topic@group`. Java may have stored a negative number, which means "none".
     offset_table: HashMap<String, BTreeMap<i32, i64>>,
+}
+
+/// Java keeps the offsets of groups that read light queues apart, without a queue id.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct OffsetFile {
+    data_version: DataVersion,
+    #[serde(skip_serializing_if = "HashMap::is_empty")]
+    lmq_offset_table: HashMap<String, i64>,
+    offset_table: HashMap<String, BTreeMap<i32, i64>>,
+}
+
+impl From<OffsetFile> for OffsetTable {
+    fn from(OffsetFile { data_version, lmq_offset_table, mut offset_table }: OffsetFile) -> Self {
+        offset_table
+            .extend(lmq_offset_table.into_iter().map(|(key, offset)| (key, [(0, offset)].into())));
+        Self { data_version, offset_table }
+    }
+}
+
+impl From<OffsetTable> for OffsetFile {
+    fn from(OffsetTable { data_version, mut offset_table }: OffsetTable) -> Self {
+        let light = offset_table.extract_if(|key, queues| {
+            split(key).1.starts_with(names::LIGHT_PREFIX) && queues.keys().eq([&0])
+        });
+        Self {
+            data_version,
+            lmq_offset_table: light.map(|(key, queues)| (key, queues[&0])).collect(),
+            offset_table,
+        }
+    }
 }
 
 /// What a group has been sent from a topic since the start.
@@ -39,6 +70,8 @@ pub struct Offsets {
     table: Arc<Table<OffsetTable>>,
     store: Arc<Store>,
     pulled: Mutex<HashMap<String, Pulled>>,
+    /// Resets that no consumer has been told of yet, by [`key`] and queue.
+    resets: Mutex<HashMap<(String, QueueId), QueueOffset>>,
 }
 
 pub fn key(topic: &str, group: &str) -> String {
@@ -69,7 +102,7 @@ impl Offsets {
             }
             table.save(|| Ok(()))?;
         }
-        Ok(Arc::new(Self { table, store, pulled: Mutex::default() }))
+        Ok(Arc::new(Self { table, store, pulled: Mutex::default(), resets: Mutex::default() }))
     }
 
     pub fn get(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
@@ -107,6 +140,62 @@ impl Offsets {
         })
     }
 
+    /// Two first pops may race to say where a group starts, and the second must not move it.
+    pub fn commit_if_absent(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        offset: QueueOffset,
+    ) -> Result<(), Refusal> {
+        let _one_at_a_time = self.resets.lock();
+        if self.get(topic, group, queue_id).is_some() {
+            Ok(())
+        } else {
+            self.commit(topic, group, queue_id, offset)
+        }
+    }
+
+    /// A consumer's own commit, which must not undo a reset that it has not heard of.
+    pub fn commit_unless_reset(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        offset: QueueOffset,
+    ) -> Result<(), Refusal> {
+        let resets = self.resets.lock();
+        if !resets.is_empty() && resets.contains_key(&(key(topic, group), queue_id)) {
+            Ok(())
+        } else {
+            self.commit(topic, group, queue_id, offset)
+        }
+    }
+
+    /// Stores `offset`, and keeps it for the group's next pull to be told of.
+    pub fn reset(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        offset: QueueOffset,
+    ) -> Result<(), Refusal> {
+        let mut resets = self.resets.lock();
+        self.commit(topic, group, queue_id, offset)?;
+        resets.insert((key(topic, group), queue_id), offset);
+        self.store.queue(topic, queue_id).inspect(|queue| queue.wake_readers());
+        Ok(())
+    }
+
+    pub fn has_reset(&self, topic: &str, group: &str, queue_id: QueueId) -> bool {
+        let resets = self.resets.lock();
+        !resets.is_empty() && resets.contains_key(&(key(topic, group), queue_id))
+    }
+
+    pub fn take_reset(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
+        let mut resets = self.resets.lock();
+        if resets.is_empty() { None } else { resets.remove(&(key(topic, group), queue_id)) }
+    }
     pub fn note_pull(
         &self,
         topic: &str,
@@ -159,6 +248,7 @@ impl Offsets {
     pub fn forget(&self, is_gone: impl Fn(&str, &str) -> bool) {
         let keep = |key: &str| !is_gone(split(key).0, split(key).1);
         self.pulled.lock().retain(|key, _| keep(key));
+        self.resets.lock().retain(|(key, _), _| keep(key));
         self.table.update(|table| {
             table.offset_table.retain(|key, _| keep(key));
             table.data_version.advance();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::fetch::is_young;
 use super::groups::Groups;
 use super::offsets::Offsets;
 use super::topics::Topics;
@@ -21,13 +22,6 @@ pub struct Positions {
 
 fn offset_reply(offset: QueueOffset) -> Frame<'static> {
     Frame::success().with_header(&OffsetReply { offset: offset.cast_signed() })
-}
-
-/// Whether a queue still has its very first message, near the log's end. A new group then starts
-/// there, so that what was sent just before it came online is not missed.
-pub fn is_young(reader: Reader<'_>, queue: &Queue, oldest_recent: u64) -> Result<bool, ReadError> {
-    Ok(queue.bounds().contains(&0)
-        && reader.entries(queue, 0, 1)?.iter().any(|first| first.log_offset >= oldest_recent))
 }
 
 impl Positions {
@@ -112,7 +106,7 @@ impl Positions {
             .commit_offset
             .and_then(|offset| offset.try_into().ok())
             .ok_or_else(|| Refusal::invalid("the request needs an offset of 0 or more"))?;
-        self.offsets.commit(update.topic, update.group, queue_id, offset)?;
+        self.offsets.commit_unless_reset(update.topic, update.group, queue_id, offset)?;
         Ok(Frame::success().into())
     }
 }

@@ -9,20 +9,21 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::access::Access;
 use super::clients::Clients;
 use super::fetch::{Fetch, Fetched, Outcome};
-use super::groups::Groups;
+
 use super::offsets::Offsets;
-use super::topics::Topics;
+
 use crate::config::PullConfig;
 use crate::filter::{Filter, FilterError};
 use crate::message::QueueId;
 use crate::protocol::client::MessageModel;
 use crate::protocol::messaging::{PullMessage, PullReply, pull_flag};
-use crate::protocol::metadata::{MASTER_ID, permission};
+use crate::protocol::metadata::MASTER_ID;
 use crate::protocol::{Frame, Refusal, response};
 use crate::remoting::Answer;
-use crate::store::{Limits, Reach, ReadError, Store};
+use crate::store::{Found, Limits, Reach, ReadError, Store};
 
 pub const MAX_HELD: usize = 400_000;
 const MAX_HELD_PER_CONNECTION: usize = 100_000;
@@ -32,24 +33,13 @@ const MAX_HOLD: Duration = Duration::from_secs(3600);
 /// A filter that matches nothing in this many entries gives the client a chance to commit.
 const MAX_ENTRIES_EXAMINED: usize = 16_000;
 
-impl From<FilterError> for Refusal {
-    fn from(error: FilterError) -> Self {
-        let code = match error {
-            FilterError::NoTags(_) => response::SUBSCRIPTION_PARSE_FAILED,
-            FilterError::Unsupported(_) => response::SYSTEM_ERROR,
-        };
-        Refusal::new(code, error)
-    }
-}
-
 pub struct Puller {
     pub store: Arc<Store>,
-    pub topics: Arc<Topics>,
-    pub groups: Arc<Groups>,
+    pub access: Access,
     pub clients: Arc<Clients>,
     pub offsets: Arc<Offsets>,
     pub config: PullConfig,
-    pub broker_permission: u32,
+
     pub held: Semaphore,
 }
 
@@ -105,7 +95,7 @@ impl Pulls {
         if has(pull_flag::COMMIT_OFFSET)
             && let Ok(offset) = pull.commit_offset.try_into()
         {
-            puller.offsets.commit(pull.topic, pull.group, permit.queue_id, offset)?;
+            puller.offsets.commit_unless_reset(pull.topic, pull.group, permit.queue_id, offset)?;
         }
         let fetch = Fetch {
             queue: puller.store.queue_or_create(pull.topic, permit.queue_id)?,
@@ -121,7 +111,10 @@ impl Pulls {
         };
         let hold = match fetch.run(puller.store.reader(Reach::Memory)) {
             Err(ReadError::Cold) => None,
-            Ok(Fetched { outcome: Outcome::AtEnd, .. }) if has(pull_flag::SUSPEND) => {
+            Ok(Fetched { outcome: Outcome::AtEnd, .. })
+                if has(pull_flag::SUSPEND)
+                    && !puller.offsets.has_reset(pull.topic, pull.group, permit.queue_id) =>
+            {
                 let asked = Duration::from_millis(pull.hold_millis.try_into().unwrap_or(0));
                 Some(Instant::now() + puller.config.short_poll.unwrap_or(asked).min(MAX_HOLD))
             }
@@ -163,7 +156,11 @@ impl Pulls {
             );
             return Err(Refusal::new(response::SYSTEM_BUSY, limits));
         };
-        let recheck = || self.puller.check(reading).map(|permit| permit.filter);
+        let recheck = || {
+            let permit = self.puller.check(reading)?;
+            Ok((!self.puller.offsets.has_reset(&reading.topic, &reading.group, permit.queue_id))
+                .then_some(permit.filter))
+        };
         fetch.hold(&self.puller.store, deadline, &self.stopping, recheck).await
     }
 }
@@ -172,36 +169,17 @@ impl Puller {
     /// In Java's order, because a client acts on the first refusal.
     fn check(&self, reading: &Reading<impl AsRef<str>>) -> Result<Permit, Refusal> {
         let (group_name, topic_name) = (reading.group.as_ref(), reading.topic.as_ref());
-        let forbid = |cause: String| Err(Refusal::new(response::NO_PERMISSION, cause));
-        if self.broker_permission & permission::READ == 0 {
-            return forbid("the broker serves no messages (brokerPermission)".into());
-        }
-        let group = self.groups.get_or_create(group_name)?;
-        if !group.consume_enable {
-            return forbid(format!("consuming is turned off for group {group_name}"));
-        }
-        let topic = self.topics.get(topic_name)?;
-        if topic.perm & permission::READ == 0 {
-            return forbid(format!("topic {topic_name} is not readable"));
-        }
-        let Some(queue_id) =
-            QueueId::try_from(reading.queue_id).ok().filter(|id| *id < topic.read_queue_nums)
-        else {
-            let (id, count) = (reading.queue_id, topic.read_queue_nums);
-            return Err(Refusal::invalid(format!(
-                "queue {id} is not among the {count} readable queues of topic {topic_name}"
-            )));
-        };
-        if self.groups.is_barred(group_name, topic_name) {
-            return forbid(format!("group {group_name} is barred from topic {topic_name}"));
-        }
+        let (group, topic) = self.access.to_read(group_name, topic_name, Some(reading.queue_id))?;
         let filter = match &reading.own_filter {
-            Some(filter) => filter.clone()?,
+            Some(filter) => self.access.allow(filter.clone())?,
             None => {
                 let (model, subscription) =
                     self.clients.subscription(group_name, topic_name).unwrap_or_default();
                 if model == MessageModel::Broadcasting && !group.consume_broadcast_enable {
-                    return forbid(format!("broadcasting is turned off for group {group_name}"));
+                    return Err(Refusal::new(
+                        response::NO_PERMISSION,
+                        format!("broadcasting is turned off for group {group_name}"),
+                    ));
                 }
                 let Some(subscription) = subscription else {
                     let cause = format!(
@@ -215,11 +193,11 @@ impl Puller {
                         "the heartbeat with this subscription has not arrived yet",
                     ));
                 }
-                subscription.filter.clone()?
+                self.access.allow(subscription.filter.clone())?
             }
         };
         Ok(Permit {
-            queue_id,
+            queue_id: reading.queue_id.cast_unsigned(),
             filter,
             topic_sys_flag: topic.topic_sys_flag,
             group_sys_flag: group.group_sys_flag,
@@ -234,8 +212,15 @@ impl Puller {
         fetched: Fetched,
     ) -> Frame<'static> {
         let Fetched { outcome, bounds, found } = fetched;
+        let reset = self.offsets.take_reset(
+            reading.topic.as_ref(),
+            reading.group.as_ref(),
+            permit.queue_id,
+        );
+        let found = reset.map_or(found, |next| Found { next, ..Found::default() });
         // The remarks are Java's status names, which tools match on.
         let (code, remark) = match outcome {
+            _ if reset.is_some() => (response::PULL_OFFSET_MOVED, "OFFSET_RESET"),
             _ if bounds.end == 0 && asked_offset == 0 => {
                 (response::PULL_NOT_FOUND, "NO_MESSAGE_IN_QUEUE")
             }

@@ -4,11 +4,13 @@
 //! with all topics; after that a change sends only what changed, which leaves a write permission
 //! that an operator has wiped on the other topics alone.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -17,7 +19,7 @@ use super::topics::{Revision, Topics};
 use crate::config::{Identity, RegistrationConfig};
 use crate::message::masked_crc;
 use crate::protocol::metadata::{MASTER_ID, TopicConfig, TopicTable, permission};
-use crate::protocol::routing::{BrokerHeader, Registration};
+use crate::protocol::routing::{BrokerHeader, GetRoute, Registration, TopicRoute};
 use crate::protocol::{Frame, request};
 use crate::remoting::{CallError, Peer, connect};
 use crate::tasks::Tasks;
@@ -34,8 +36,27 @@ struct Progress {
     unreachable: bool,
 }
 
+/// The connections on which this broker is registered, for questions about the rest of the cluster.
+#[derive(Debug, Default)]
+pub struct Nameservers(Mutex<BTreeMap<String, Peer>>);
+
+impl Nameservers {
+    /// From the first nameserver that has one.
+    pub async fn route(&self, topic: &str) -> Option<TopicRoute> {
+        let peers: Vec<_> = self.0.lock().values().cloned().collect();
+        for peer in peers {
+            let request = Frame::new(request::GET_ROUTEINFO_BY_TOPIC)
+                .with_header(&GetRoute { topic, ..GetRoute::default() });
+            if let Ok(reply) = peer.ask(request, ANNOUNCE_LIMIT).await {
+                return reply.json().ok();
+            }
+        }
+        None
+    }
+}
 #[derive(Debug)]
 pub struct Registrar {
+    nameservers: Arc<Nameservers>,
     topics: Arc<Topics>,
     identity: Identity,
     config: RegistrationConfig,
@@ -45,6 +66,7 @@ pub struct Registrar {
 
 impl Registrar {
     pub fn new(
+        nameservers: Arc<Nameservers>,
         topics: Arc<Topics>,
         identity: Identity,
         config: RegistrationConfig,
@@ -52,7 +74,7 @@ impl Registrar {
     ) -> Self {
         let address = format!("{}:{port}", identity.host);
         let ha_address = format!("{}:{}", identity.ha_host, port.wrapping_add(1));
-        Self { topics, identity, config, address, ha_address }
+        Self { nameservers, topics, identity, config, address, ha_address }
     }
 
     pub fn address(&self) -> &str {
@@ -101,15 +123,15 @@ impl Registrar {
         progress: watch::Sender<Progress>,
         stop: CancellationToken,
     ) -> io::Result<()> {
-        let mut connection = None;
+        let attempt = async || {
+            let peer = connect(&nameserver).await?;
+            self.nameservers.0.lock().insert(nameserver.clone(), peer.clone());
+            self.keep_telling(&peer, &progress).await
+        };
         let stay = async {
             loop {
-                let Err(error) = async {
-                    self.keep_telling(connection.insert(connect(&nameserver).await?), &progress)
-                        .await
-                }
-                .await;
-                connection = None;
+                let Err(error) = attempt().await;
+                self.nameservers.0.lock().remove(&nameserver);
                 if !progress.send_replace(Progress { revision: 0, unreachable: true }).unreachable {
                     tracing::warn!(%nameserver, error = ?error.to_string(), "cannot register; trying again until it works");
                 }
@@ -117,6 +139,7 @@ impl Registrar {
             }
         };
         stop.run_until_cancelled(stay).await;
+        let connection = self.nameservers.0.lock().remove(&nameserver);
         if let Some(peer) = connection {
             // If this fails, the closing connection says the same.
             let _ = peer

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::admin::{GroupAdmin, Progress, TopicAdmin};
+use super::admin::{Consumers, GroupAdmin, Progress, Resets, TopicAdmin};
 use super::lookup::Lookups;
 use super::membership::Membership;
+use super::pop::{Acks, Assigner, Popper};
 use super::positions::Positions;
 use super::pull::{Puller, Pulls};
+use super::reply::Replier;
 use super::retry::Retries;
 use super::send::{Sender, Sends};
+use super::timer::Recalls;
+use super::transaction::Transactions;
 use crate::protocol::{Frame, Refusal, request};
 use crate::remoting::{Answer, Peer, Replies, Session};
 
@@ -18,12 +22,20 @@ pub struct Handlers {
     pub sender: Arc<Sender>,
     pub puller: Arc<Puller>,
     pub retries: Arc<Retries>,
+    pub recalls: Recalls,
+    pub transactions: Arc<Transactions>,
+    pub replier: Replier,
+    pub popper: Arc<Popper>,
+    pub acks: Acks,
+    pub assigner: Arc<Assigner>,
     pub membership: Membership,
     pub positions: Positions,
     pub lookups: Arc<Lookups>,
     pub topic_admin: TopicAdmin,
     pub group_admin: GroupAdmin,
     pub progress: Arc<Progress>,
+    pub resets: Arc<Resets>,
+    pub consumers: Consumers,
     pub effective_settings: String,
 }
 
@@ -32,17 +44,25 @@ pub struct BrokerSession {
     peer: Peer,
     sends: Sends,
     pulls: Arc<Pulls>,
+    stopping: CancellationToken,
 }
 
 impl BrokerSession {
     pub fn new(handlers: Arc<Handlers>, peer: Peer, stopping: CancellationToken) -> Self {
         let sends = Sends::new(Arc::clone(&handlers.sender), peer.address());
-        let pulls = Pulls::new(Arc::clone(&handlers.puller), stopping);
-        Self { handlers, peer, sends, pulls }
+        let pulls = Pulls::new(Arc::clone(&handlers.puller), stopping.clone());
+        Self { handlers, peer, sends, pulls, stopping }
     }
 
     fn answer(&self, frame: &Frame<'_>) -> Result<Answer, Refusal> {
         let Handlers {
+            recalls,
+            transactions,
+            popper,
+            acks,
+            assigner,
+            resets,
+            consumers,
             retries,
             membership,
             positions,
@@ -55,6 +75,21 @@ impl BrokerSession {
         match frame.code {
             request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pulls.pull(frame.header()?),
             request::CONSUMER_SEND_MSG_BACK => retries.send_back(frame.header()?),
+            request::RECALL_MESSAGE => recalls.recall(frame.header()?),
+            request::END_TRANSACTION => {
+                transactions.end(frame.header()?, frame.envelope.reply().is_some())
+            }
+
+            request::POP_MESSAGE => popper.pop(frame.header()?, &self.stopping),
+            request::PEEK_MESSAGE => popper.peek(frame.header()?, &self.stopping),
+            request::NOTIFICATION => popper.notice(frame.header()?, &self.stopping),
+            request::POLLING_INFO => popper.polling_info(frame.header()?),
+            request::ACK_MESSAGE => acks.ack(frame.header()?),
+            request::BATCH_ACK_MESSAGE => acks.ack_batch(frame.json()?),
+            request::CHANGE_MESSAGE_INVISIBLETIME => acks.change_invisible_time(frame.header()?),
+            request::QUERY_ASSIGNMENT => Ok(assigner.assign(frame.json()?)),
+            request::SET_MESSAGE_REQUEST_MODE => assigner.set_mode(frame.json()?),
+            request::GET_ALL_MESSAGE_REQUEST_MODE => assigner.all_modes(),
 
             request::HEART_BEAT => membership.heartbeat(frame, &self.peer),
             request::UNREGISTER_CLIENT => Ok(membership.unregister(frame.header()?, &self.peer)),
@@ -85,6 +120,11 @@ impl BrokerSession {
             request::QUERY_TOPIC_CONSUME_BY_WHO => group_admin.of_topic(frame.header()?),
             request::GET_TOPIC_STATS_INFO => progress.of_topic(frame.header()?),
             request::GET_CONSUME_STATS => Ok(progress.of_group(frame.header()?)),
+            request::INVOKE_BROKER_TO_RESET_OFFSET => resets.reset(frame.header()?, frame.language),
+            request::INVOKE_BROKER_TO_GET_CONSUMER_STATUS => consumers.status(frame.header()?),
+            request::GET_CONSUMER_RUNNING_INFO | request::CONSUME_MESSAGE_DIRECTLY => {
+                consumers.relay(frame)
+            }
             request::GET_BROKER_CONFIG => Ok(Frame::success()
                 .with_body(self.handlers.effective_settings.clone().into())
                 .into()),
@@ -96,18 +136,24 @@ impl BrokerSession {
 
 impl Session for BrokerSession {
     fn serve(&mut self, frame: &Frame<'_>, replies: &mut Replies) {
-        match frame.code {
+        let outcome = match frame.code {
             request::SEND_MESSAGE | request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE => {
-                if let Err(refusal) = self.sends.stage(frame) {
-                    replies.answer(frame.envelope, Err(refusal));
-                }
+                self.sends.stage(frame)
             }
-            _ => replies.answer(frame.envelope, self.answer(frame)),
+            request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
+                self.handlers.replier.reply(frame, &self.peer, replies)
+            }
+            _ => return replies.answer(frame.envelope, self.answer(frame)),
+        };
+        if let Err(refusal) = outcome {
+            replies.answer(frame.envelope, Err(refusal));
         }
     }
 
     fn flush(&mut self, replies: &mut Replies) {
-        self.sends.submit(replies);
+        if let Some(frames) = self.sends.submit() {
+            replies.answer_together(frames);
+        }
     }
 }
 

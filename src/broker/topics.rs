@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::config::{Identity, TopicsConfig};
+use crate::config::{BrokerConfig, Identity, TopicsConfig};
 use crate::disk::Table;
 use crate::message::names::{self, NameError};
 use crate::protocol::metadata::{TopicConfig, TopicTable, permission};
@@ -53,6 +53,7 @@ impl From<TopicError> for Refusal {
 pub struct Topics {
     table: Arc<Table<TopicTable>>,
     config: TopicsConfig,
+    light_queues: bool,
     system: HashSet<String>,
     /// When each topic last changed, for those that have since the start.
     changed_at: Mutex<HashMap<String, Revision>>,
@@ -69,13 +70,9 @@ struct Settlement {
 }
 
 impl Topics {
-    pub fn new(
-        table: Arc<Table<TopicTable>>,
-        config: TopicsConfig,
-        identity: &Identity,
-        delay_levels: u32,
-    ) -> Arc<Self> {
-        let system = system_topics(&config, identity, delay_levels);
+    pub fn new(table: Arc<Table<TopicTable>>, broker: &BrokerConfig) -> Arc<Self> {
+        let (system, config, light_queues) =
+            (system_topics(broker), broker.topics.clone(), broker.store.light_queues);
         let names = system.iter().map(|topic| topic.topic_name.clone()).collect();
         let revision = table.update(|table| {
             for topic in system {
@@ -95,6 +92,7 @@ impl Topics {
         Arc::new(Self {
             table,
             config,
+            light_queues,
             system: names,
             changed_at: Mutex::default(),
             revision,
@@ -102,13 +100,18 @@ impl Topics {
         })
     }
 
-    pub fn get(&self, name: &str) -> Result<Arc<TopicConfig>, TopicError> {
+    pub fn find(&self, name: &str) -> Option<Arc<TopicConfig>> {
+        let is_light = || self.light_queues && names::is_light_name(name);
         self.table
             .read()
             .topic_config_table
             .get(name)
             .cloned()
-            .ok_or_else(|| TopicError::Unknown(name.to_owned()))
+            .or_else(|| is_light().then(|| Arc::new(TopicConfig::new(name, 1))))
+    }
+
+    pub fn get(&self, name: &str) -> Result<Arc<TopicConfig>, TopicError> {
+        self.find(name).ok_or_else(|| TopicError::Unknown(name.to_owned()))
     }
 
     pub fn all(&self) -> TopicTable {
@@ -154,6 +157,13 @@ impl Topics {
         self.get(&topic.topic_name).or_else(|_| self.insert(topic, false))
     }
 
+    /// Makes a POP retry topic, or gives it more queues. Its name may hold a `+`, unlike any other.
+    pub fn ensure_retry_topic(&self, topic: TopicConfig) -> Result<(), TopicError> {
+        match self.find(&topic.topic_name) {
+            Some(current) if current.read_queue_nums >= topic.read_queue_nums => Ok(()),
+            _ => self.insert_unchecked(topic, true).map(drop),
+        }
+    }
     pub fn put(&self, topic: TopicConfig) -> Result<(), TopicError> {
         if self.get(&topic.topic_name).is_ok_and(|current| *current == topic) {
             return Ok(());
@@ -163,6 +173,14 @@ impl Topics {
 
     fn insert(&self, topic: TopicConfig, replace: bool) -> Result<Arc<TopicConfig>, TopicError> {
         names::check_topic(&topic.topic_name)?;
+        self.insert_unchecked(topic, replace)
+    }
+
+    fn insert_unchecked(
+        &self,
+        topic: TopicConfig,
+        replace: bool,
+    ) -> Result<Arc<TopicConfig>, TopicError> {
         if topic.queues() > MAX_QUEUES_PER_TOPIC {
             return Err(TopicError::TooManyQueues);
         }
@@ -195,7 +213,9 @@ impl Topics {
 
     /// Whether an operator may create, change or delete `name`.
     pub fn check_editable(&self, name: &str) -> Result<(), TopicError> {
-        names::check_topic(name)?;
+        if self.find(name).is_none() {
+            names::check_topic(name)?;
+        }
         let reserved = [names::AUTO_CREATE_TOPIC, names::TRACE_TOPIC].contains(&name)
             || names::is_closed_to_producers(name);
         let is_system =
@@ -247,12 +267,8 @@ impl Topics {
 }
 
 /// The topics that a Java broker starts with. Tools and the proxy expect to find them.
-fn system_topics(
-    config: &TopicsConfig,
-    identity: &Identity,
-    delay_levels: u32,
-) -> Vec<TopicConfig> {
-    let Identity { cluster, name, .. } = identity;
+fn system_topics(broker: &BrokerConfig) -> Vec<TopicConfig> {
+    let (Identity { cluster, name, .. }, config) = (&broker.identity, &broker.topics);
     let template = |name: &str, queues: u32, usable: bool| TopicConfig {
         perm: permission::INHERIT | if usable { permission::READ_WRITE } else { 0 },
         ..TopicConfig::new(name, queues)
@@ -261,10 +277,15 @@ fn system_topics(
         template(cluster, 16, config.cluster_topic),
         template(name, 1, config.broker_topic),
         template(&format!("{}{name}", names::MEMBER_TOPIC_PREFIX), 1, false),
-        TopicConfig::new(names::SCHEDULE_TOPIC, delay_levels.max(18)),
+        TopicConfig::new(names::SCHEDULE_TOPIC, broker.store.delay_levels.count().max(18)),
         TopicConfig::new(names::BENCHMARK_TOPIC, 1024),
         TopicConfig::new(names::SELF_TEST_TOPIC, 1),
         TopicConfig::new(names::OFFSET_MOVED_TOPIC, 1),
+        TopicConfig::new(names::HALF_TOPIC, 1),
+        TopicConfig::new(names::OP_TOPIC, 1),
+        TopicConfig::new(names::TIMER_TOPIC, 1),
+        TopicConfig::new(&names::reply_topic(cluster), 1),
+        TopicConfig::new(&names::revive_topic(cluster), broker.pop.revive_queues),
     ];
     topics.extend(
         config.auto_create.then(|| template(names::AUTO_CREATE_TOPIC, config.default_queues, true)),

@@ -3,7 +3,10 @@
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use super::{ConfigError, Environment, FlushMode, ListenConfig, Settings, StoreConfig};
+use super::{
+    ConfigError, Environment, FlushMode, ListenConfig, PopConfig, Settings, StoreConfig,
+    TimerConfig, TransactionConfig,
+};
 use crate::message::names;
 
 /// A reply must fit the 16 MiB frame that stock clients accept, with its header and properties.
@@ -18,6 +21,12 @@ pub struct BrokerConfig {
     pub send: SendConfig,
     pub pull: PullConfig,
     pub store: StoreConfig,
+    pub timers: TimerConfig,
+    pub transactions: TransactionConfig,
+    pub pop: PopConfig,
+    pub sql_filters: bool,
+    pub reset_on_server: bool,
+    pub store_replies: bool,
     pub auto_create_groups: bool,
     pub notify_member_changes: bool,
     pub offset_save_interval: Duration,
@@ -99,6 +108,12 @@ impl BrokerConfig {
             },
             pull: PullConfig::read(settings, environment)?,
             store: StoreConfig::read(settings, environment)?,
+            timers: TimerConfig::read(settings)?,
+            transactions: TransactionConfig::read(settings)?,
+            pop: PopConfig::read(settings)?,
+            sql_filters: settings.get("enablePropertyFilter", true)?,
+            reset_on_server: settings.get("useServerSideResetOffset", true)?,
+            store_replies: settings.get("storeReplyMessageEnable", true)?,
             auto_create_groups: settings.get("autoCreateSubscriptionGroup", true)?,
             notify_member_changes: settings.get("notifyConsumerIdsChangedEnable", true)?,
             offset_save_interval: settings

@@ -5,6 +5,7 @@
 
 mod broker;
 mod environment;
+mod features;
 mod namesrv;
 mod settings;
 mod store;
@@ -16,6 +17,7 @@ pub use broker::{
     BrokerConfig, Identity, PullConfig, RegistrationConfig, SendConfig, TopicsConfig,
 };
 pub use environment::Environment;
+pub use features::{PopConfig, TimerConfig, TransactionConfig};
 pub use namesrv::{NamesrvConfig, RoutingRules};
 pub use settings::{ConfigError, Settings};
 pub use store::{DelayLevels, FlushMode, StoreConfig};

@@ -14,6 +14,7 @@ pub struct StoreConfig {
     pub log_file_bytes: u64,
     pub queue_file_bytes: u64,
     pub index_enabled: bool,
+    pub light_queues: bool,
     pub index_slots: u32,
     pub index_entries: u32,
     pub flush: FlushMode,
@@ -51,6 +52,8 @@ impl StoreConfig {
                 .get_within("mappedFileSizeConsumeQueue", 6_000_000, 20..=java_max)?
                 .next_multiple_of(20),
             index_enabled: settings.get("messageIndexEnable", true)?,
+            light_queues: settings.get("enableLmq", false)?
+                & settings.get("enableMultiDispatch", false)?,
             index_slots: settings.get_within("maxHashSlotNum", 5_000_000, 1..=100_000_000)?,
             index_entries: settings.get_within("maxIndexNum", 20_000_000, 2..=100_000_000)?,
             flush: settings.get("flushDiskType", FlushMode::Sync)?,

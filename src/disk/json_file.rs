@@ -43,6 +43,16 @@ impl JsonFile {
         first_error.map_or(Ok(None), Err)
     }
 
+    /// Makes `other` this file, if only that one exists.
+    pub fn take_over_from(&self, other: &Self) -> io::Result<()> {
+        let is_saved = self.disk.exists(&self.path)?
+            || self.disk.exists(&self.path.with_added_extension("bak"))?;
+        if is_saved || !self.disk.exists(&other.path)? {
+            return Ok(());
+        }
+        self.disk.rename(&other.path, &self.path)?;
+        self.disk.remove(&other.path.with_added_extension("bak"))
+    }
     pub fn save<T: Serialize>(&self, table: &T) -> io::Result<()> {
         self.disk.replace_file(&self.path, &fastjson::to_vec(table)?)?;
         // Our saves are atomic, and a backup that Java left would only grow staler.

@@ -1,11 +1,16 @@
 //! Which messages a subscription wants. Pure: no I/O and no state.
 
-use crate::message::tag_code;
+mod sql;
+
+use self::sql::{Selector, SyntaxError};
+use crate::message::{Properties, tag_code};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FilterError {
     #[error("the tag expression {0:?} names no tag")]
     NoTags(String),
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
     #[error("filtering by {0:?} is not supported")]
     Unsupported(String),
 }
@@ -15,13 +20,16 @@ pub enum Filter {
     All,
     /// Sorted tag codes. Clients compare the text again, so equal hashes do no harm.
     Tags(Vec<i64>),
+    Sql(Selector),
 }
 
 impl Filter {
     /// Codes come from the text: the Go and C++ clients send wrong ones beside it.
     pub fn parse(expression_type: &str, expression: &str) -> Result<Self, FilterError> {
-        if !matches!(expression_type, "" | "TAG") {
-            return Err(FilterError::Unsupported(expression_type.to_owned()));
+        match expression_type {
+            "" | "TAG" => {}
+            "SQL92" => return Ok(Self::Sql(Selector::parse(expression)?)),
+            other => return Err(FilterError::Unsupported(other.to_owned())),
         }
         if matches!(expression, "" | "*") {
             return Ok(Self::All);
@@ -36,10 +44,21 @@ impl Filter {
         Ok(Self::Tags(codes))
     }
 
+    /// Whether the queue entry is not enough to decide by.
+    pub fn reads_properties(&self) -> bool {
+        matches!(self, Self::Sql(_))
+    }
+
+    pub fn admits(&self, properties: Properties<'_>) -> bool {
+        match self {
+            Self::All | Self::Tags(_) => true,
+            Self::Sql(selector) => selector.selects(properties),
+        }
+    }
     /// Whether a queue entry is worth reading the record for.
     pub fn admits_tag(&self, code: i64) -> bool {
         match self {
-            Self::All => true,
+            Self::All | Self::Sql(_) => true,
             // A code outside 32 bits is no hash (Java's ConsumeQueueExt keeps addresses here).
             Self::Tags(codes) => codes.binary_search(&code).is_ok() || code < i32::MIN.into(),
         }

@@ -16,6 +16,14 @@ pub struct OffsetId {
 }
 
 impl OffsetId {
+    /// The log offset in an id's text.
+    pub fn log_offset_in(id: &str) -> Option<LogOffset> {
+        LogOffset::from_str_radix(
+            id.get(id.len().checked_sub(16)?..).filter(|_| matches!(id.len(), 32 | 56))?,
+            16,
+        )
+        .ok()
+    }
     pub fn write_to(&self, out: &mut String) {
         let mut bytes = [0; 28];
         let mut rest = &mut bytes[..];

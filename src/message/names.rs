@@ -13,14 +13,17 @@ pub const BENCHMARK_TOPIC: &str = "BenchmarkTest";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 pub const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
 pub const SYSTEM_PREFIX: &str = "rmq_sys_";
+const REVIVE_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
 pub const MEMBER_TOPIC_PREFIX: &str = "rmq_sys_SYNC_BROKER_MEMBER_";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Light queues, and the groups that read them, exist without being created.
+pub const LIGHT_PREFIX: &str = "%LMQ%";
 /// The group that tools read with; it exists on every broker.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 const MAX_TOPIC_LEN: usize = 127;
-const MAX_GROUP_TOPIC_LEN: usize = 255;
+pub const MAX_GROUP_TOPIC_LEN: usize = 255;
 const MAX_GROUP_LEN: usize = 120;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,14 +60,64 @@ pub fn is_closed_to_producers(topic: &str) -> bool {
     matches!(
         topic,
         SCHEDULE_TOPIC
+            | TIMER_TOPIC
             | HALF_TOPIC
             | OP_TOPIC
             | CHECK_MAX_TOPIC
             | SELF_TEST_TOPIC
             | OFFSET_MOVED_TOPIC
-    )
+    ) || topic.starts_with(REVIVE_PREFIX)
 }
 
+/// The least that a name in a stored record must be, whichever broker accepted it.
+pub fn is_directory_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..")
+        && name.len() <= MAX_GROUP_TOPIC_LEN
+        && !name.contains(['/', '\0'])
+}
+/// Light queues are named after MQTT topics, so they may hold more characters than a topic.
+pub fn is_light_name(name: &str) -> bool {
+    let is_legal =
+        |character: char| !character.is_control() && !matches!(character, '/' | '@' | ',');
+    name.starts_with(LIGHT_PREFIX)
+        && name.len() <= MAX_GROUP_TOPIC_LEN
+        && name.chars().all(is_legal)
+}
+
+/// Whether a record of `topic` goes into the light queues that it names. A copy that waits or is
+/// retried does not, or they would get the message twice.
+pub fn feeds_light_queues(topic: &str) -> bool {
+    !is_closed_to_producers(topic)
+        && ![RETRY_PREFIX, DEAD_LETTER_PREFIX, SYSTEM_PREFIX]
+            .iter()
+            .any(|prefix| topic.starts_with(prefix))
+}
+
+pub fn revive_topic(cluster: &str) -> String {
+    format!("{REVIVE_PREFIX}{cluster}")
+}
+
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}_REPLY_TOPIC")
+}
+
+/// Where a popped message was read from. The numbers are those in a handle.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PopSource {
+    Topic = 0,
+    RetryV1 = 1,
+    RetryV2 = 2,
+}
+
+impl PopSource {
+    pub fn topic(self, topic: &str, group: &str) -> String {
+        match self {
+            Self::Topic => topic.to_owned(),
+            Self::RetryV1 => [RETRY_PREFIX, group, "_", topic].concat(),
+            Self::RetryV2 => [RETRY_PREFIX, group, "+", topic].concat(),
+        }
+    }
+}
 pub fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
 }

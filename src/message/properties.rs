@@ -19,11 +19,31 @@ pub const TRANSACTIONAL: &str = "TRAN_MSG";
 pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";
 pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
+pub const TIMER_SLOT_MS: &str = "TIMER_OUT_MS";
+/// Ours, and only on a waiting record: the slot alone does not say which millisecond.
+pub const TIMER_DUE_MS: &str = "TIMER_DUE_MS";
+pub const TIMER_ENQUEUE_MS: &str = "TIMER_ENQUEUE_MS";
+pub const TIMER_DEQUEUE_MS: &str = "TIMER_DEQUEUE_MS";
+pub const TIMER_ROLLS: &str = "TIMER_ROLL_TIMES";
+pub const TIMER_RECALLS: &str = "TIMER_DEL_UNIQKEY";
+pub const PRODUCER_GROUP: &str = "PGROUP";
+pub const TRANSACTION_ID: &str = "__transactionId__";
+pub const TRANSACTION_CHECKS: &str = "TRANSACTION_CHECK_TIMES";
+pub const CHECK_IMMUNITY_SEC: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
+pub const FIRST_POP_MS: &str = "1ST_POP_TIME";
+pub const ORIGIN_GROUP: &str = "ORIGIN_GROUP";
+pub const REPLY_TO: &str = "REPLY_TO_CLIENT";
+pub const REPLY_PUSHED_MS: &str = "PUSH_REPLY_TIME";
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+pub const LIGHT_OFFSETS: &str = "INNER_MULTI_QUEUE_OFFSET";
 pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 pub const LIGHT_QUEUES: &str = "INNER_MULTI_DISPATCH";
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 pub const RECORD_CRC: &str = "__CRC32#";
 
+/// Java's limit, less the 20 bytes of the record checksum.
+pub const MAX_LEN: usize = i16::MAX as usize - 20;
 pub(super) const NAME_END: u8 = 1;
 pub(super) const VALUE_END: u8 = 2;
 
@@ -101,6 +121,12 @@ impl PropertyList {
         }
     }
 
+    /// For a note that a copy can do without, which must not make the copy impossible to store.
+    pub fn push_if_room(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        if self.0.len() + name.len() + value.as_ref().len() + 2 <= MAX_LEN {
+            self.push(name, value);
+        }
+    }
     /// Adds a pair, in place of any of that name.
     pub fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
         self.remove(name);

@@ -16,7 +16,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytes::{Buf, BufMut, TryGetError};
 
-use super::properties::{NAME_END, RECORD_CRC, VALUE_END};
+use super::properties::{MAX_LEN as MAX_PROPERTIES_LEN, NAME_END, RECORD_CRC, VALUE_END};
 use super::{LogOffset, OffsetId, Properties, PropertyList, QueueId, QueueOffset, masked_crc};
 use crate::clock::EpochMillis;
 
@@ -26,7 +26,6 @@ pub const MAGIC_V2: u32 = 0xDAA3_20AB;
 /// A record with IPv4 hosts and nothing in its body, topic or properties.
 pub const MIN_LEN: usize = 91;
 const CHECKSUM_LEN: usize = 20;
-const MAX_PROPERTIES_LEN: usize = i16::MAX as usize - CHECKSUM_LEN;
 
 /// Bits of a record's `sysFlag`.
 pub mod sys_flag {
@@ -125,6 +124,30 @@ pub fn seal(record: &mut [u8], queue_offset: QueueOffset, log_offset: LogOffset,
     checksum.copy_from_slice(&checksum_property(covered));
 }
 
+/// Appends `record`, which is not yet sealed, with one more property, for which it must have room.
+pub fn with_property(
+    record: &[u8],
+    properties_len: usize,
+    name: &str,
+    value: &str,
+    out: &mut Vec<u8>,
+) {
+    let (start, added) = (out.len(), name.len() + value.len() + 2);
+    let (before, properties) = record.split_at(record.len() - CHECKSUM_LEN - properties_len);
+    out.extend_from_slice(&before[..before.len() - 2]);
+    out.put_u16((properties.len() + added) as u16);
+    for part in [
+        &properties[..properties_len],
+        name.as_bytes(),
+        &[NAME_END],
+        value.as_bytes(),
+        &[VALUE_END],
+        &[0; CHECKSUM_LEN],
+    ] {
+        out.extend_from_slice(part);
+    }
+    (&mut out[start..]).put_u32((record.len() + added) as u32);
+}
 fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_LEN] {
     let mut property = [VALUE_END; CHECKSUM_LEN];
     property[..8].copy_from_slice(RECORD_CRC.as_bytes());
@@ -267,6 +290,23 @@ impl<'a> Record<'a> {
         OffsetId { store_host: self.store_host, log_offset: self.log_offset }
     }
 
+    /// Appends this record as if it had been stored for another topic, for a client to see.
+    pub fn encode_as(
+        &self,
+        topic: &str,
+        queue_id: QueueId,
+        properties: &PropertyList,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Unencodable> {
+        let start = out.len();
+        let message = Message {
+            prepared_offset: self.prepared_offset,
+            ..self.copy_to(topic, queue_id, properties)
+        };
+        message.encode(self.store_host, out)?;
+        seal(&mut out[start..], self.queue_offset, self.log_offset, self.store_ms);
+        Ok(())
+    }
     /// The same message, to be stored again elsewhere.
     pub fn copy_to(
         &self,

@@ -29,6 +29,27 @@ headers! {
         clean_offsets: bool = "cleanOffset",
     }
 
+    /// Also the request that passes a reset on to consumers, and the one for their status.
+    ResetOffset<'a> {
+        group: &'a str = "group",
+        topic: &'a str = "topic",
+        /// Negative or absent for all queues.
+        queue_id: Option<i32> = "queueId",
+        offset: Option<i64> = "offset",
+        /// Negative for the end of the queue.
+        time: EpochMillis = "timestamp",
+        /// Without it, a reset through the clients only moves offsets back.
+        force: bool = "isForce",
+        client_id: Option<&'a str> = "clientAddr",
+    }
+
+    /// What the broker needs of a request that it relays to a consumer.
+    AskConsumer<'a> {
+        group: &'a str = "consumerGroup",
+        client_id: &'a str = "clientId",
+        offset_id: &'a str = "msgId",
+    }
+
     GetConsumeStats<'a> {
         group: &'a str = "consumerGroup",
         topic: Option<&'a str> = "topic",
@@ -97,4 +118,29 @@ pub struct ProducerConnections {
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupList {
     pub group_list: BTreeSet<String>,
+}
+
+pub type QueueOffsets = ObjectKeyed<MessageQueue, i64>;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewOffsets<T> {
+    /// [`QueueOffsets`], or a list of [`QueueWithOffset`] for the C++ client.
+    pub offset_table: T,
+}
+
+#[derive(Debug, Serialize)]
+pub struct QueueWithOffset<'a> {
+    #[serde(flatten)]
+    pub queue: &'a MessageQueue,
+    pub offset: i64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ConsumerStatus {
+    /// From the broker: each consumer's offsets, by client id.
+    pub consumer_table: BTreeMap<String, QueueOffsets>,
+    /// From a consumer: its own.
+    pub message_queue_table: QueueOffsets,
 }

@@ -33,6 +33,7 @@ impl Language {
         "PHP", "OMS", "RUST", "NODE_JS",
     ];
     const OTHER: Self = Self(7);
+    pub const CPP: Self = Self(1);
 
     pub fn named(name: &str) -> Self {
         Self::NAMES

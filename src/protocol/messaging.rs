@@ -40,6 +40,54 @@ headers! {
         unique_key: Option<&'a str> = "transactionId",
         region: &'a str = "MSG_REGION",
         trace_on: bool = "TRACE_ON",
+        recall_handle: Option<&'a str> = "recallHandle",
+    }
+
+    RecallMessage<'a> {
+        topic: &'a str = "topic",
+        handle: &'a str = "recallHandle",
+    }
+
+    RecallReply<'a> {
+        unique_key: &'a str = "msgId",
+        region: &'a str = "MSG_REGION",
+    }
+
+    EndTransaction<'a> {
+        producer_group: &'a str = "producerGroup",
+        half_offset: QueueOffset = "tranStateTableOffset",
+        log_offset: LogOffset = "commitLogOffset",
+        /// The transaction bits of a `sysFlag`; 0 if the producer does not know yet.
+        decision: i32 = "commitOrRollback",
+        answers_check: bool = "fromTransactionCheck",
+    }
+
+    CheckTransaction<'a> {
+        topic: &'a str = "topic",
+        half_offset: QueueOffset = "tranStateTableOffset",
+        log_offset: LogOffset = "commitLogOffset",
+        unique_key: &'a str = "msgId",
+        transaction_id: &'a str = "transactionId",
+        offset_id: &'a str = "offsetMsgId",
+        broker_name: &'a str = "bname",
+    }
+
+    /// Carries a reply to the producer that waits for it.
+    PushReply<'a> {
+        producer_group: &'a str = "producerGroup",
+        topic: &'a str = "topic",
+        default_topic: &'a str = "defaultTopic",
+        default_queues: i32 = "defaultTopicQueueNums",
+        queue_id: i32 = "queueId",
+        sys_flag: i32 = "sysFlag",
+        born_ms: EpochMillis = "bornTimestamp",
+        flag: i32 = "flag",
+        properties: &'a str = "properties",
+        reconsume_times: i32 = "reconsumeTimes",
+        unit_mode: bool = "unitMode",
+        born_host: &'a str = "bornHost",
+        store_host: &'a str = "storeHost",
+        store_ms: EpochMillis = "storeTimestamp",
     }
 
     SendBack<'a> {

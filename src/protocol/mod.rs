@@ -11,6 +11,7 @@ mod fields;
 mod frame;
 pub mod messaging;
 pub mod metadata;
+pub mod pop;
 pub mod routing;
 
 pub use codes::{request, response};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::dispatch::TagCode;
 use super::queue::Queue;
 use crate::clock::EpochMillis;
-use crate::message::{LogOffset, QueueOffset};
+use crate::message::properties::LIGHT_OFFSETS;
+use crate::message::{LogOffset, QueueOffset, record};
 
 #[derive(Debug, Default)]
 pub struct Batch {
@@ -14,7 +15,17 @@ pub struct Batch {
     pub(super) records: Vec<Staged>,
     /// The hash of each key, with the index of its record.
     pub(super) keys: Vec<(u32, u32)>,
+    /// The light queues of the records that name any.
+    pub(super) light: Vec<LightQueues>,
     pub(super) store_ms: EpochMillis,
+}
+
+#[derive(Debug)]
+pub(super) struct LightQueues {
+    pub record: usize,
+    pub properties_len: usize,
+    /// `None` for a name in the list that is no light queue.
+    pub queues: Vec<Option<Arc<Queue>>>,
 }
 
 #[derive(Debug)]
@@ -44,10 +55,43 @@ impl Batch {
         self.records.is_empty()
     }
 
+    /// Takes each record's offsets in its light queues, and writes them into it, where Java's
+    /// recovery and its clients look for them. Part of the serial step.
+    pub(super) fn place_in_light_queues(&mut self) {
+        let (mut rest, mut bytes) =
+            (&self.bytes[..], Vec::with_capacity(self.bytes.len() + 64 * self.light.len()));
+        let mut lists = self.light.iter().peekable();
+        for (index, staged) in self.records.iter_mut().enumerate() {
+            let (start, unchanged);
+            (start, (unchanged, rest)) = (bytes.len(), rest.split_at(staged.len));
+            match lists.next_if(|light| light.record == index) {
+                None => bytes.extend_from_slice(unchanged),
+                Some(light) => {
+                    let offset = |queue: &Option<Arc<Queue>>| {
+                        queue
+                            .as_ref()
+                            .map(|queue| queue.take_offset().to_string())
+                            .unwrap_or_default()
+                    };
+                    let offsets = light.queues.iter().map(offset).collect::<Vec<_>>().join(",");
+                    record::with_property(
+                        unchanged,
+                        light.properties_len,
+                        LIGHT_OFFSETS,
+                        &offsets,
+                        &mut bytes,
+                    );
+                }
+            }
+            staged.len = bytes.len() - start;
+        }
+        self.bytes = bytes;
+    }
     /// Keeps only the first `len` records.
     pub fn truncate(&mut self, len: usize) {
         let dropped_bytes: usize = self.records.drain(len..).map(|record| record.len).sum();
         self.bytes.truncate(self.bytes.len() - dropped_bytes);
+        self.light.retain(|light| light.record < len);
         self.keys.truncate(self.keys.partition_point(|(_, record)| (*record as usize) < len));
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::clock::EpochMillis;
 use crate::config::DelayLevels;
-use crate::message::properties::{KEYS, TAGS, UNIQUE_KEY};
+use crate::message::properties::{KEYS, LIGHT_QUEUES, TAGS, UNIQUE_KEY};
 use crate::message::{JavaHash, Properties, QueueId, names, tag_code};
 
 /// A queue entry's tag code, which for a delayed message is known only once it has a store time.
@@ -64,6 +64,17 @@ impl<'a> Labels<'a> {
     }
 }
 
+/// The names in a record's list of light queues, each with whether it is one. Java leaves a gap
+/// in the list of offsets for any that is not.
+pub fn light_queue_names<'a>(
+    topic: &str,
+    properties: Properties<'a>,
+) -> impl Iterator<Item = (&'a str, bool)> {
+    let list = properties.get(LIGHT_QUEUES).filter(|_| names::feeds_light_queues(topic));
+    list.into_iter()
+        .flat_map(|list| list.split(','))
+        .map(|name| (name, name.starts_with(names::LIGHT_PREFIX)))
+}
 /// Hashes `topic#key` and `topic#T#tag` as Java's index does.
 #[derive(Debug, Clone, Copy)]
 pub struct KeyHasher(JavaHash);

@@ -37,6 +37,8 @@ pub enum AppendError {
     LargerThanFile { len: usize, file_bytes: u64 },
     #[error(transparent)]
     TooManyQueues(#[from] TooManyQueues),
+    #[error("{0:?} cannot name a light queue")]
+    LightQueueName(String),
     #[error("the disk is not keeping up: {0} MiB are waiting to be written")]
     Busy(u64),
     #[error("the broker is stopping")]

@@ -98,13 +98,18 @@ impl Keeper {
         let mark = self.writer.committed_mark();
         self.writer.sync(mark.end)?;
         let checkpoint = &mut *self.parts.checkpoint.lock();
+        let is_overdue = last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL;
+        if is_overdue {
+            *last_checkpoint = Instant::now();
+            self.parts.queues.forget_unused();
+        }
         if mark == checkpoint.mark {
             return Ok(());
         }
         let entries_in_memory = self.parts.queues.spill(mark.end, SPILL_ENTRIES)?;
         self.parts.index.spill(mark.end)?;
         if stopping
-            || last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL
+            || is_overdue
             || mark.end - checkpoint.mark.end >= self.checkpoint_bytes()
             || entries_in_memory >= CHECKPOINT_ENTRIES
         {

@@ -39,6 +39,7 @@ mod keeper;
 
 mod reader;
 
+use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -49,19 +50,22 @@ pub use dispatch::KeyKind;
 pub use error::{AppendError, OpenError, ReadError, TooManyQueues};
 pub use queue::{Entry, Queue};
 pub use reader::{Found, Limits, Reader};
-pub use segments::Reach;
+pub use segments::{OpenFiles, Reach, Segments};
 use tokio::task::spawn_blocking;
 
-use self::batch::Staged;
+use self::batch::{LightQueues, Staged};
 use self::commit_log::BLANK_LEN;
-use self::dispatch::Labels;
+use self::dispatch::{Labels, light_queue_names};
 use self::keeper::Keeper;
 use self::ownership::Ownership;
 use self::parts::Parts;
 use self::writer::Writer;
 use crate::config::{FlushMode, StoreConfig};
 use crate::disk::Disk;
-use crate::message::{LogOffset, Message, QueueId, QueueOffset};
+use crate::filter::Filter;
+use crate::message::properties::{self, LIGHT_OFFSETS};
+use crate::message::record::Unencodable;
+use crate::message::{LogOffset, Message, PropertyList, QueueId, QueueOffset, Record, names};
 
 #[derive(Debug)]
 pub struct Store {
@@ -123,12 +127,57 @@ impl Store {
 
     /// Encodes `message` at the end of `batch`. Its topic must be a checked name.
     pub fn stage(&self, batch: &mut Batch, message: &Message<'_>) -> Result<(), AppendError> {
+        let mut listed = self
+            .parts
+            .config
+            .light_queues
+            .then(|| light_queue_names(message.topic, message.properties.view()))
+            .into_iter()
+            .flatten()
+            .peekable();
+        if listed.peek().is_none() {
+            return self.stage_record(batch, message, 0);
+        }
+        let (mut queues, mut seen) = (Vec::new(), HashSet::from([message.topic]));
+        for (name, is_light) in listed {
+            if is_light && !names::is_light_name(name) {
+                return Err(AppendError::LightQueueName(name.to_owned()));
+            }
+            queues.push(
+                (is_light && seen.insert(name))
+                    .then(|| self.parts.queues.get_or_create(name, 0))
+                    .transpose()?,
+            );
+        }
+        // The offsets are added in the serial step. Those still in flight may add a digit to each.
+        let digits = |queue: &Option<Arc<Queue>>| {
+            queue.as_ref().map_or(0, |queue| (queue.end() + 1_000_000).ilog10() as usize + 2)
+        };
+        let growth =
+            LIGHT_OFFSETS.len() + 1 + queues.iter().map(|queue| digits(queue) + 1).sum::<usize>();
+        let properties = &PropertyList::copy_of(message.properties.view(), &[LIGHT_OFFSETS]);
+        let properties_len = properties.view().0.len();
+        if properties_len + growth > properties::MAX_LEN {
+            return Err(Unencodable::Properties(properties_len + growth).into());
+        }
+        self.stage_record(batch, &Message { properties, ..*message }, growth)?;
+        batch.light.push(LightQueues { record: batch.len() - 1, properties_len, queues });
+        Ok(())
+    }
+
+    /// The record may yet grow by `growth` bytes.
+    fn stage_record(
+        &self,
+        batch: &mut Batch,
+        message: &Message<'_>,
+        growth: usize,
+    ) -> Result<(), AppendError> {
         let config = &self.parts.config;
         let queue = self.parts.queues.get_or_create(message.topic, message.queue_id)?;
         let start = batch.bytes.len();
         message.encode(self.host, &mut batch.bytes)?;
         let len = batch.bytes.len() - start;
-        if len as u64 + BLANK_LEN > config.log_file_bytes {
+        if (len + growth) as u64 + BLANK_LEN > config.log_file_bytes {
             batch.bytes.truncate(start);
             return Err(AppendError::LargerThanFile { len, file_bytes: config.log_file_bytes });
         }
@@ -175,6 +224,14 @@ impl Store {
         self.parts.queues.all()
     }
 
+    pub fn queues_of(&self, topic: &str) -> Vec<Arc<Queue>> {
+        self.parts.queues.of_topic(topic)
+    }
+
+    /// Where the newest committed record starts.
+    pub fn last_record(&self) -> LogOffset {
+        self.writer.committed_mark().last_record
+    }
     /// Clients ask before the first send, so an unknown queue is empty, not an error.
     pub fn bounds(&self, topic: &str, id: QueueId) -> Range<QueueOffset> {
         self.queue(topic, id).map_or(0..0, |queue| queue.bounds())
@@ -197,6 +254,36 @@ impl Store {
         spawn_blocking(move || read(store.reader(Reach::Disk))).await.map_err(io::Error::from)?
     }
 
+    /// For a thread that may wait. It still tries memory first, which serves many records faster.
+    pub fn read_blocking<T>(
+        &self,
+        read: impl Fn(Reader<'_>) -> Result<T, ReadError>,
+    ) -> Result<T, ReadError> {
+        match read(self.reader(Reach::Memory)) {
+            Err(ReadError::Cold) => read(self.reader(Reach::Disk)),
+            result => result,
+        }
+    }
+
+    /// Shows `visit` every record of `queue` from `from` on. Blocks.
+    pub fn visit_blocking(
+        &self,
+        queue: &Queue,
+        from: QueueOffset,
+        mut visit: impl FnMut(&Record<'_>),
+    ) -> Result<(), ReadError> {
+        let (mut next, limits) = (
+            from.max(queue.bounds().start),
+            Limits { messages: 1024, bytes: 1 << 20, entries: 1024 },
+        );
+        while next < queue.end() {
+            let found =
+                self.read_blocking(|reader| reader.read(queue, next, &Filter::All, limits))?;
+            found.records().for_each(|record| visit(&record));
+            next = found.next;
+        }
+        Ok(())
+    }
     /// Drops a topic's queues for good; its name starts again at offset 0. Blocks.
     pub fn delete_topic(&self, topic: &str) -> io::Result<()> {
         let Parts { queues, disk, config, .. } = &*self.parts;

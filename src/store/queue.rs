@@ -109,6 +109,10 @@ impl Queue {
         self.changed.notified()
     }
 
+    /// Makes the readers that wait look again, though the queue has not changed.
+    pub fn wake_readers(&self) {
+        self.changed.notify_waiters();
+    }
     /// Up to `max` entries from `from` on; at least one if `from` is within the bounds.
     pub fn entries(
         &self,

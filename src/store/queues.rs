@@ -66,6 +66,24 @@ impl Queues {
         self.table.read().topics.values().flat_map(|queues| queues.values().cloned()).collect()
     }
 
+    pub fn of_topic(&self, topic: &str) -> Vec<Arc<Queue>> {
+        self.table
+            .read()
+            .topics
+            .get(topic)
+            .map(|queues| queues.values().cloned().collect())
+            .unwrap_or_default()
+    }
+
+    /// Forgets the queues that readers made to wait on, and left before any message came.
+    pub fn forget_unused(&self) {
+        let Table { topics, len } = &mut *self.table.write();
+        topics.values_mut().for_each(|queues| {
+            queues.retain(|_, queue| queue.end() > 0 || Arc::strong_count(queue) > 1)
+        });
+        topics.retain(|_, queues| !queues.is_empty());
+        *len = topics.values().map(HashMap::len).sum();
+    }
     /// The topic and id of each queue that has a directory.
     pub fn list_directories(&self) -> io::Result<Vec<(String, QueueId)>> {
         let mut found = Vec::new();

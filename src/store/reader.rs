@@ -11,9 +11,13 @@ use super::queue::{Entry, Queue, partition_point};
 use super::segments::Reach;
 use super::writer::Writer;
 use crate::clock::EpochMillis;
+use crate::disk::Span;
 use crate::filter::Filter;
 use crate::message::record::Damage;
-use crate::message::{LogOffset, QueueOffset, Record};
+use crate::message::{LogOffset, QueueOffset, Record, names};
+
+/// One read gives up its worker after looking into this much for a filter.
+const MAX_EXAMINED_BYTES: usize = 2 << 20;
 
 /// The first record is always taken, whatever its size.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +37,8 @@ pub struct Found {
     /// Checked records, back to back.
     pub bytes: Vec<u8>,
     pub count: usize,
+    /// Of each record, when they were read from a queue. In a light queue the record states another.
+    pub offsets: Vec<QueueOffset>,
     /// The offset after the last entry that was looked at.
     pub next: QueueOffset,
 }
@@ -69,11 +75,59 @@ impl Reader<'_> {
         filter: &Filter,
         limits: Limits,
     ) -> Result<Found, ReadError> {
+        if !filter.reads_properties() {
+            return self.read_by_entries(queue, from, filter, limits);
+        }
+        let (mut found, mut examined_bytes) = (Found { next: from, ..Found::default() }, 0);
+        let end = queue.end().min(from.saturating_add(limits.entries as u64));
+        while found.next < end && examined_bytes < MAX_EXAMINED_BYTES {
+            // Steps double, so that a filter which matches much reads little more than it returns.
+            let step = limits
+                .messages
+                .max(((found.next - from) as usize).min(256))
+                .min((end - found.next) as usize);
+            let candidates = match self.read_by_entries(
+                queue,
+                found.next,
+                filter,
+                Limits { messages: step, bytes: 256 << 10, entries: step },
+            ) {
+                Err(ReadError::Damaged { .. }) if found.next > from => break,
+                candidates => candidates?,
+            };
+            examined_bytes += candidates.bytes.len();
+            for (record, offset) in candidates.records().zip(&candidates.offsets) {
+                if filter.admits(record.properties) {
+                    if found.count > 0 && found.bytes.len() + record.bytes.len() > limits.bytes {
+                        return Ok(found);
+                    }
+                    found.bytes.extend_from_slice(record.bytes);
+                    found.offsets.push(*offset);
+                    found.count += 1;
+                }
+                found.next = offset + 1;
+                if found.count == limits.messages {
+                    return Ok(found);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn read_by_entries(
+        &self,
+        queue: &Queue,
+        from: QueueOffset,
+        filter: &Filter,
+        limits: Limits,
+    ) -> Result<Found, ReadError> {
         let (chosen, next) = self.choose(queue, from, filter, limits)?;
         let (log, log_end) = (&self.parts.log, self.writer.readable());
         let spans = chosen.iter().map(|(_, entry)| entry.span());
         let spans: Vec<_> = spans.take_while(|span| log.could_hold(*span, log_end)).collect();
-        let mut found = Found { next, ..Found::default() };
+        let mut found =
+            Found { next, offsets: Vec::with_capacity(chosen.len()), ..Found::default() };
+        let is_light = queue.topic().starts_with(names::LIGHT_PREFIX);
         log.files.read(&spans, self.reach, &mut found.bytes)?;
 
         let mut start = 0;
@@ -88,11 +142,14 @@ impl Reader<'_> {
                     let is_placed = (record.queue_offset, record.queue_id, record.topic)
                         == (queue_offset, queue.id(), &**queue.topic());
                     let fits = record.bytes.len() == entry.size as usize
-                        && (is_placed || !log.is_sealed(offset));
+                        && (is_placed || is_light || !log.is_sealed(offset));
                     fits.then_some(()).ok_or(Damage::Position)
                 });
             match checked {
-                Ok(()) => (start, found.count) = (end, found.count + 1),
+                Ok(()) => {
+                    (start, found.count) = (end, found.count + 1);
+                    found.offsets.push(queue_offset);
+                }
                 Err(damage) if found.count == 0 => {
                     return Err(ReadError::Damaged { offset, damage });
                 }
@@ -139,7 +196,38 @@ impl Reader<'_> {
     /// The record at a log offset, which may be any number that a peer sent.
     pub fn record_at(&self, offset: LogOffset) -> Result<Found, ReadError> {
         let bytes = self.parts.log.record_at(offset, self.writer.readable(), self.reach)?;
-        Ok(Found { bytes, count: 1, next: 0 })
+        Ok(Found { bytes, count: 1, ..Found::default() })
+    }
+
+    /// The records at `spans`, in that order, less any whose log file has been removed.
+    pub fn records_at(&self, spans: &[Span]) -> Result<Found, ReadError> {
+        let (log, log_end) = (&self.parts.log, self.writer.readable());
+        let spans: Vec<_> = spans.iter().copied().filter(|span| span.at >= log.start).collect();
+        if let Some(stray) = spans.iter().find(|span| !log.could_hold(**span, log_end)) {
+            return Err(ReadError::NoRecord(stray.at));
+        }
+        let mut found = Found { count: spans.len(), ..Found::default() };
+        log.files.read(&spans, self.reach, &mut found.bytes)?;
+        let mut rest = &found.bytes[..];
+        for Span { at: offset, len } in spans {
+            let whole = log.check(offset, &rest[..len]).and_then(|record| {
+                (record.bytes.len() == len).then_some(()).ok_or(Damage::Lengths)
+            });
+            whole.map_err(|damage| ReadError::Damaged { offset, damage })?;
+            rest = &rest[len..];
+        }
+        Ok(found)
+    }
+
+    /// The first message of `queue` that lies in the log after the record at `offset`.
+    pub fn offset_after(
+        &self,
+        queue: &Queue,
+        offset: Option<LogOffset>,
+    ) -> Result<QueueOffset, ReadError> {
+        partition_point(queue.bounds(), |at| {
+            Ok(self.entries(queue, at, 1)?.first().map(|entry| entry.log_offset) <= offset)
+        })
     }
 
     /// When the message at `offset` was stored, if there is one.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::checkpoint::{Checkpoint, Mark, load_java_time};
 use super::commit_log::CommitLog;
-use super::dispatch::Labels;
+use super::dispatch::{Labels, light_queue_names};
 use super::error::OpenError;
 use super::index::KeyIndex;
 use super::index_file::{Geometry, Key};
@@ -20,8 +20,9 @@ use super::scan::scan;
 use super::segments::{OpenFiles, Reach, Segments};
 use crate::config::StoreConfig;
 use crate::disk::{Disk, raise_descriptor_limit};
+use crate::message::properties::LIGHT_OFFSETS;
 use crate::message::record::sys_flag;
-use crate::message::{LogOffset, QueueId, Record};
+use crate::message::{LogOffset, QueueId, QueueOffset, Record, names};
 
 const MAX_OPEN_LOG_FILES: usize = 64;
 const MAX_OPEN_QUEUE_FILES: u64 = 16_384;
@@ -294,38 +295,59 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// True if entries are missing before this one.
+    /// True if entries are missing before this record's.
     fn enqueue(&self, record: &Record<'_>, labels: Labels<'_>) -> Result<bool, OpenError> {
-        let undecided = matches!(
+        if matches!(
             record.sys_flag & sys_flag::TRANSACTION,
             sys_flag::PREPARED | sys_flag::ROLLBACK
-        );
+        ) {
+            return Ok(false);
+        }
+        let config = &self.parts.config;
+        let tag_code = labels
+            .tag_code(record.topic, record.queue_id, &config.delay_levels)
+            .at(record.store_ms);
+        let entry =
+            Entry { log_offset: record.log_offset, size: record.bytes.len() as u32, tag_code };
+        let mut found_gap = self.push(record.topic, record.queue_id, record.queue_offset, entry)?;
+        if config.light_queues
+            && let Some(offsets) = record.properties.get(LIGHT_OFFSETS)
+        {
+            for ((name, is_light), offset) in
+                light_queue_names(record.topic, record.properties).zip(offsets.split(','))
+            {
+                if is_light && let Ok(offset) = offset.parse() {
+                    found_gap |= self.push(name, 0, offset, entry)?;
+                }
+            }
+        }
+        Ok(found_gap)
+    }
+
+    fn push(
+        &self,
+        topic: &str,
+        id: QueueId,
+        offset: QueueOffset,
+        entry: Entry,
+    ) -> Result<bool, OpenError> {
         let deleted = self
             .checkpoint
             .deleted_topics
-            .get(record.topic)
-            .is_some_and(|offset| record.log_offset < *offset);
-        // A topic that Java accepted may have characters that we do not, but never a path.
-        let is_path = record.topic.contains(['/', '\0']) || matches!(record.topic, "" | "." | "..");
-        if undecided || deleted || is_path {
+            .get(topic)
+            .is_some_and(|deleted_at| entry.log_offset < *deleted_at);
+        if deleted || !names::is_directory_name(topic) {
             return Ok(false);
         }
-        let queue = queue(self.parts, record.topic, record.queue_id)?;
+        let queue = queue(self.parts, topic, id)?;
         let bounds = queue.bounds();
-        let found_gap = record.queue_offset > bounds.end;
+        let found_gap = offset > bounds.end;
         // Offset 0 once more means that the topic was deleted and made anew.
-        if (record.queue_offset == 0 && bounds.end > 0) || (found_gap && bounds.is_empty()) {
-            queue.restart_at(record.queue_offset)?;
+        if (offset == 0 && bounds.end > 0) || (found_gap && bounds.is_empty()) {
+            queue.restart_at(offset)?;
         }
         queue.take_offset();
-        let tag_code = labels
-            .tag_code(record.topic, record.queue_id, &self.parts.config.delay_levels)
-            .at(record.store_ms);
-        queue.push(Entry {
-            log_offset: record.log_offset,
-            size: record.bytes.len() as u32,
-            tag_code,
-        });
+        queue.push(entry);
         Ok(found_gap)
     }
 }

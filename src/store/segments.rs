@@ -216,6 +216,14 @@ impl Segments {
         if bases.is_empty() { Ok(()) } else { self.open_files.disk.sync_directory(&self.directory) }
     }
 
+    /// Removes the files that lie wholly below `offset`, oldest first.
+    pub fn remove_below(&self, offset: u64) -> io::Result<()> {
+        for base in self.list()?.into_iter().take_while(|base| base + self.file_bytes <= offset) {
+            self.close_files();
+            self.open_files.disk.remove(&self.path(base))?;
+        }
+        Ok(())
+    }
     pub fn remove_all(&self) -> io::Result<()> {
         self.close_files();
         self.open_files.disk.remove(&self.directory)

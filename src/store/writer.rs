@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use super::batch::{Appended, Batch, Place};
+use super::batch::{Appended, Batch, Place, Staged};
 use super::checkpoint::Mark;
 use super::error::AppendError;
 use super::index_file::Key;
@@ -81,9 +81,19 @@ impl Writer {
         if waiting_bytes > MAX_UNWRITTEN_BYTES {
             return Err(AppendError::Busy(waiting_bytes >> 20));
         }
-        for staged in batch.records.iter_mut().filter(|staged| staged.queue.is_deleted()) {
-            staged.queue =
-                self.parts.queues.get_or_create(staged.queue.topic(), staged.queue.id())?;
+        let light_queues =
+            batch.light.iter_mut().flat_map(|light| light.queues.iter_mut().flatten());
+        for queue in batch
+            .records
+            .iter_mut()
+            .map(|staged| &mut staged.queue)
+            .chain(light_queues)
+            .filter(|queue| queue.is_deleted())
+        {
+            *queue = self.parts.queues.get_or_create(queue.topic(), queue.id())?;
+        }
+        if !batch.light.is_empty() {
+            batch.place_in_light_queues();
         }
         // Searches by time, and Java's recovery, need store times that never go back.
         tail.last_ms = tail.last_ms.max(now);
@@ -281,14 +291,19 @@ impl Writer {
     fn publish(&self, batches: &[Batch], mark: Mark) {
         // Before the entries, so that whoever finds one may read its record.
         self.readable.store(mark.end, Release);
-        for Batch { records, keys, store_ms, .. } in batches {
-            for record in records {
-                let tag_code = record.tag_code.at(*store_ms);
-                record.queue.push(Entry {
-                    log_offset: record.log_offset,
-                    size: record.len as u32,
-                    tag_code,
-                });
+        for Batch { records, keys, light, store_ms, .. } in batches {
+            let entry = |record: &Staged| Entry {
+                log_offset: record.log_offset,
+                size: record.len as u32,
+                tag_code: record.tag_code.at(*store_ms),
+            };
+            records.iter().for_each(|record| record.queue.push(entry(record)));
+            for light in light {
+                light
+                    .queues
+                    .iter()
+                    .flatten()
+                    .for_each(|queue| queue.push(entry(&records[light.record])));
             }
             let key = |&(hash, record): &(u32, u32)| Key {
                 hash,
@@ -300,6 +315,11 @@ impl Writer {
         *self.committed_mark.lock() = mark;
         self.committed.store(mark.end, Release);
         batches.iter().flat_map(|batch| &batch.records).for_each(|record| record.queue.announce());
+        batches
+            .iter()
+            .flat_map(|batch| &batch.light)
+            .flat_map(|light| light.queues.iter().flatten())
+            .for_each(|queue| queue.announce());
         self.progressed.notify_waiters();
     }
 }

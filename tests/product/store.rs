@@ -275,7 +275,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 async fn follow(steps: Vec<Step>) {
     let home = tempdir().unwrap();
     let mut running = open(home.path());
-    let mut model: BTreeMap<&str, Vec<(u32, &str, Vec<u8>)>> = BTreeMap::new();
+    let mut model = BTreeMap::<&str, Vec<(u32, &str, Vec<_>)>>::new();
     for (number, step) in steps.into_iter().enumerate() {
         match step {
             Step::Put { topic, queue_id, key, len } => {

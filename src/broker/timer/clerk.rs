@@ -1,0 +1,396 @@
+//! The thread that files timer records and fires them.
+//!
+//! Invariant: before it fires anything it has filed every record that was committed by then, so a
+//! recall is never overtaken. Saved progress passes a slot only once its copies are durable. A
+//! crash repeats the slot that was firing; a clean stop waits for that slot to end.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::log::{Position, Progress, TimerLog, Unit};
+use super::park::Due;
+use super::wheel::{Slot, Wheel};
+use crate::broker::append::Appender;
+use crate::broker::delay::destination;
+use crate::broker::failure::Failure;
+use crate::clock::{self, EpochMillis, now_ms};
+use crate::config::{BrokerConfig, TimerConfig};
+use crate::disk::{Disk, Span};
+use crate::filter::Filter;
+use crate::message::names::TIMER_TOPIC;
+use crate::message::properties::{
+    REAL_TOPIC, TIMER_DEQUEUE_MS, TIMER_DUE_MS, TIMER_ENQUEUE_MS, TIMER_RECALLS, TIMER_ROLLS,
+    UNIQUE_KEY,
+};
+use crate::message::{JavaHash, PropertyList, QueueOffset, Record};
+use crate::protocol::Refusal;
+use crate::store::{Batch, Limits, OpenError, Queue, ReadError, Store};
+
+const FILING_LIMITS: Limits = Limits { messages: 1024, bytes: 1 << 20, entries: 1024 };
+const FIRING_BYTES: usize = 1 << 20;
+/// Loading a large slot goes in steps, between which the slot before it keeps firing on time.
+const LOADING_UNITS: usize = 2048;
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Clerk {
+    store: Arc<Store>,
+    appender: Appender,
+    config: TimerConfig,
+    queue: Arc<Queue>,
+    log: Arc<TimerLog>,
+    wheel: Wheel,
+    first_unfired: EpochMillis,
+    next_record: QueueOffset,
+    log_end: Position,
+    /// Units that the wheel knows and the log is still to get.
+    unwritten: Vec<u8>,
+    /// Progress, with the oldest unit that is still needed.
+    to_save: watch::Sender<(Progress, Position)>,
+}
+
+fn topic_hash(topic: &[u8]) -> i32 {
+    JavaHash::default().then(topic).value()
+}
+
+impl Clerk {
+    /// Rebuilds the wheel from the timer log. Also shows `visit` each waiting record that is meant
+    /// for `watched_topic`. Blocks.
+    pub fn recover(
+        store: Arc<Store>,
+        appender: Appender,
+        disk: Arc<dyn Disk>,
+        broker: &BrokerConfig,
+        watched_topic: &str,
+        mut visit: impl FnMut(&Record<'_>),
+    ) -> Result<Self, OpenError> {
+        let queue = store.queue_or_create(TIMER_TOPIC, 0).map_err(io::Error::other)?;
+        let config = broker.timers;
+        let log = Arc::new(TimerLog::new(disk, &broker.store.root, config.log_file_bytes));
+        let saved = log.load_progress()?;
+        let (mut wheel, mut watched, mut last_filed, mut lost_from) =
+            (Wheel::default(), Vec::new(), None, None);
+        let (watched_hash, commit_log_end) =
+            (topic_hash(watched_topic.as_bytes()), store.log_end());
+        let log_end = log.scan(saved.log_end, |position, unit| {
+            if lost_from.is_some() || unit.record.end() > commit_log_end {
+                lost_from.get_or_insert(position);
+                return;
+            }
+            last_filed = last_filed.max(Some(unit.record.at));
+            if unit.slot >= saved.first_unfired {
+                wheel.file(position, &unit);
+                watched.extend((unit.topic_hash == watched_hash).then_some(unit.record));
+            }
+        })?;
+        let log_end = lost_from.unwrap_or(log_end);
+        let is_whole = saved.log_end == Some(log_end);
+        // Java's own progress can be behind or ahead of its timer log, and a log can be lost.
+        let after_last_filed =
+            store.read_blocking(|reader| reader.offset_after(&queue, last_filed))?;
+        let next_record =
+            if is_whole { saved.next_record.min(queue.end()) } else { after_last_filed }
+                .max(queue.bounds().start);
+        log.remove_javas_wheel()?;
+        log.files.cut(log_end)?;
+
+        let mut show = |record: &Record<'_>| {
+            if record.properties.get(REAL_TOPIC) == Some(watched_topic) {
+                visit(record);
+            }
+        };
+        for spans in watched.chunks(FILING_LIMITS.messages) {
+            store
+                .read_blocking(|reader| reader.records_at(spans))?
+                .records()
+                .for_each(|record| show(&record));
+        }
+        store.visit_blocking(&queue, next_record, show)?;
+
+        let progress =
+            Progress { first_unfired: saved.first_unfired, next_record, log_end: Some(log_end) };
+        let mut clerk = Self {
+            to_save: watch::Sender::new((progress, 0)),
+            first_unfired: saved.first_unfired,
+            unwritten: Vec::new(),
+            store,
+            appender,
+            config,
+            queue,
+            log,
+            wheel,
+            next_record,
+            log_end,
+        };
+        // These records had been dealt with, so the ones whose slots have fired must not fire again.
+        clerk.file_until(saved.next_record.min(clerk.queue.end()), saved.first_unfired)?;
+        if !is_whole && clerk.queue.end() > 0 {
+            clerk
+                .log
+                .files
+                .sync(clerk.log.files.list()?.first().copied().unwrap_or(0)..clerk.log_end)?;
+            clerk.log.save_progress(clerk.progress())?;
+        }
+        Ok(clerk)
+    }
+
+    pub async fn run(mut self, stop: CancellationToken) -> io::Result<()> {
+        // A thread cannot be cancelled, so it must be told if this future is dropped.
+        let _guard = stop.clone().drop_guard();
+        let saver = keep_saved(
+            Arc::clone(&self.store),
+            Arc::clone(&self.log),
+            self.to_save.subscribe(),
+            self.log_end,
+            stop.clone(),
+        );
+        let worker = spawn_blocking(move || self.work(&Handle::current(), &stop));
+        tokio::try_join!(async { worker.await.map_err(io::Error::from) }, saver).map(drop)
+    }
+
+    fn work(&mut self, runtime: &Handle, stop: &CancellationToken) {
+        let (queue, mut failure) = (Arc::clone(&self.queue), Failure::of("timers"));
+        loop {
+            let (changed, filed_before) = (queue.changed(), self.next_record);
+            let stopping = stop.is_cancelled();
+            if stopping
+                && (failure.is_ongoing() || !self.wheel.first().is_some_and(|slot| slot.has_fired))
+            {
+                return;
+            }
+            let pause = match failure.note(self.turn(runtime)) {
+                None => Failure::PAUSE,
+                Some(()) => self
+                    .wheel
+                    .next_event(self.config.precision_ms)
+                    .map_or(SAVE_INTERVAL, clock::until)
+                    .min(SAVE_INTERVAL),
+            };
+            if pause.is_zero() {
+                continue;
+            }
+            if stopping || self.next_record > filed_before {
+                // While records stream in, look once a millisecond, and not once for each.
+                std::thread::sleep(pause.min(Duration::from_millis(1)));
+            } else {
+                runtime.block_on(stop.run_until_cancelled(timeout(pause, changed)));
+            }
+        }
+    }
+
+    fn turn(&mut self, runtime: &Handle) -> Result<(), Refusal> {
+        let (now, filed_before) = (now_ms(), self.next_record);
+        self.file_until(self.queue.end(), EpochMillis::MIN)?;
+        if let Some(slot) = self.wheel.slot_to_load(now)
+            && let Some(head) = slot.unread.last().copied()
+        {
+            let rest = self
+                .log
+                .walk(head, LOADING_UNITS, |unit| load(&self.store, slot, unit, &self.config))?;
+            slot.unread.pop();
+            slot.unread.extend(rest);
+        }
+        // A roll that has just fired may belong in the slot that is about to be passed over.
+        let dropped =
+            !self.fire(runtime, now)? && self.wheel.drop_finished(now, self.config.precision_ms);
+        if self.queue.end() == self.next_record || dropped {
+            let current = self.config.slot_around(now);
+            self.first_unfired = self.wheel.first().map_or(current, |slot| slot.time.min(current));
+        }
+        if dropped || self.next_record > filed_before {
+            let oldest = if dropped && self.log_end > self.log.files.file_bytes() {
+                self.wheel.oldest_unit().unwrap_or(self.log_end)
+            } else {
+                0
+            };
+            let progress = self.progress();
+            self.to_save
+                .send_modify(|(saved, needed)| (*saved, *needed) = (progress, oldest.max(*needed)));
+        }
+        Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            first_unfired: self.first_unfired,
+            next_record: self.next_record,
+            log_end: Some(self.log_end),
+        }
+    }
+
+    /// Files the records below `end`, but for those of slots before `fired_before`.
+    fn file_until(&mut self, end: QueueOffset, fired_before: EpochMillis) -> Result<(), ReadError> {
+        loop {
+            self.log.files.write(self.log_end, &self.unwritten)?;
+            self.log_end += std::mem::take(&mut self.unwritten).len() as u64;
+            if self.next_record >= end {
+                return Ok(());
+            }
+            let limits = Limits {
+                entries: FILING_LIMITS.entries.min((end - self.next_record) as usize),
+                ..FILING_LIMITS
+            };
+            let found = self.store.read_blocking(|reader| {
+                reader.read(&self.queue, self.next_record, &Filter::All, limits)
+            })?;
+            let now = now_ms();
+            for record in found.records() {
+                if let Some(due) = Due::of_parked(record.properties, &self.config)
+                    .filter(|due| due.slot >= fired_before)
+                {
+                    self.file(&record, due, now);
+                }
+            }
+            self.next_record = found.next;
+        }
+    }
+
+    fn file(&mut self, record: &Record<'_>, due: Due, now: EpochMillis) {
+        let (current, window) = (self.config.slot_around(now), self.config.roll_window_ms);
+        // A far timer is stored again before retention can take its record. Java's rule, because
+        // a Java slave expects the copy in the same slot.
+        let rolls = due.slot - current >= window;
+        let slot = match rolls {
+            true if due.slot - current - window < window / 3 => self
+                .config
+                .slot_around(current + window / 2)
+                .max(current + self.config.precision_ms),
+            true => current + window,
+            // A slot that has fired is not opened again, unless the clock was set back.
+            false => due.slot.max(self.first_unfired.min(current)),
+        };
+        let [recalls, topic] = record.properties.pick([TIMER_RECALLS, REAL_TOPIC]);
+        let unit = Unit {
+            previous: self.wheel.newest_in(slot),
+            slot,
+            due: Some(if rolls { slot } else { due.at }),
+            rolls,
+            is_recall: recalls.is_some(),
+            record: Span { at: record.log_offset, len: record.bytes.len() },
+            topic_hash: topic_hash(topic.unwrap_or_default()),
+        };
+        self.first_unfired = self.first_unfired.min(slot);
+        let position = self.log.encode(&unit, current, self.log_end, &mut self.unwritten);
+        match (self.wheel.file(position, &unit), recalls.filter(|_| !rolls)) {
+            (Some(slot), Some(key)) => drop(slot.recalled.insert(key.to_vec())),
+            (Some(slot), None) => slot.load(unit, self.config.precision_ms),
+            (None, _) => {}
+        }
+    }
+
+    /// Delivers some of the first slot's timers that are due, and says whether there were any.
+    fn fire(&mut self, runtime: &Handle, now: EpochMillis) -> Result<bool, Refusal> {
+        let Some(slot) = self.wheel.first().filter(|slot| slot.unread.is_empty()) else {
+            return Ok(false);
+        };
+        let timers = slot.take_due(now, FIRING_BYTES);
+        if timers.is_empty() {
+            return Ok(false);
+        }
+        let spans: Vec<_> = timers.iter().map(|timer| timer.record()).collect();
+        let deliver = || {
+            let found = self.store.read_blocking(|reader| reader.records_at(&spans))?;
+            let mut batch = Batch::with_capacity(found.bytes.len() + 128 * found.count);
+            found.records().try_for_each(|record| {
+                stage_release(&self.appender, &mut batch, &record, slot, &self.config, now)
+            })?;
+            Ok(runtime.block_on(self.appender.store(batch))?)
+        };
+        let delivered: Result<_, Refusal> = deliver();
+        match delivered {
+            Ok(_) => slot.has_fired = true,
+            Err(_) => slot.put_back(timers),
+        }
+        delivered.map(|_| true)
+    }
+}
+
+fn load(store: &Store, slot: &mut Slot, unit: Unit, config: &TimerConfig) -> Result<(), ReadError> {
+    if unit.is_recall && !unit.rolls {
+        let found = store.read_blocking(|reader| reader.records_at(&[unit.record]))?;
+        slot.recalled.extend(
+            found.records().filter_map(|record| Some(record.properties.get(TIMER_RECALLS)?.into())),
+        );
+    } else {
+        slot.load(unit, config.precision_ms);
+    }
+    Ok(())
+}
+
+/// Stages the copy that goes to the real topic, or back to the timer topic if it is not due yet.
+fn stage_release(
+    appender: &Appender,
+    batch: &mut Batch,
+    record: &Record<'_>,
+    slot: &Slot,
+    config: &TimerConfig,
+    now: EpochMillis,
+) -> Result<(), Refusal> {
+    let Some((topic, queue_id)) = destination(record) else {
+        tracing::warn!(
+            offset = record.log_offset,
+            "passed over a timer record that names no destination"
+        );
+        return Ok(());
+    };
+    if Due::of_parked(record.properties, config).is_some_and(|due| due.slot > slot.time) {
+        let mut properties = PropertyList::copy_of(record.properties, &[TIMER_ROLLS]);
+        properties.push_if_room(
+            TIMER_ROLLS,
+            record.properties.parse(TIMER_ROLLS).unwrap_or(0_u32).saturating_add(1).to_string(),
+        );
+        return Ok(appender.stage(batch, &record.copy_to(TIMER_TOPIC, 0, &properties))?);
+    }
+    // Some Java releases put the topic in front of the key.
+    let is_recalled = |key: &str| {
+        slot.recalled.contains(key.as_bytes())
+            || slot.recalled.contains(format!("{topic}+{key}").as_bytes())
+    };
+    if !slot.recalled.is_empty() && record.properties.get(UNIQUE_KEY).is_some_and(is_recalled) {
+        return Ok(());
+    }
+    let mut properties = PropertyList::copy_of(
+        record.properties,
+        &[TIMER_DUE_MS, TIMER_ENQUEUE_MS, TIMER_DEQUEUE_MS],
+    );
+    properties.push_if_room(TIMER_ENQUEUE_MS, itoa::Buffer::new().format(record.store_ms));
+    properties.push_if_room(TIMER_DEQUEUE_MS, itoa::Buffer::new().format(now));
+    Ok(appender.stage(batch, &record.copy_to(topic, queue_id, &properties))?)
+}
+
+/// Saves the clerk's progress beside it, so that no timer waits for these syncs. Ends with the clerk.
+async fn keep_saved(
+    store: Arc<Store>,
+    log: Arc<TimerLog>,
+    mut progress: watch::Receiver<(Progress, Position)>,
+    mut synced: Position,
+    stop: CancellationToken,
+) -> io::Result<()> {
+    let (mut failure, mut outcome) = (Failure::of("saving the progress of timers"), Ok(()));
+    while progress.changed().await.is_ok() {
+        let ((saved, needed), store, log) =
+            (*progress.borrow_and_update(), Arc::clone(&store), Arc::clone(&log));
+        let end = saved.log_end.unwrap_or(0);
+        outcome = spawn_blocking(move || {
+            store.sync()?;
+            log.files.sync(synced..end)?;
+            log.save_progress(saved)?;
+            // Java resumes from the last unit, so that one stays.
+            log.files.remove_below(needed.min(end.saturating_sub(1)))
+        })
+        .await?;
+        if failure.note(outcome.as_ref()).is_some() {
+            synced = end;
+        } else if !stop.is_cancelled() {
+            progress.mark_changed();
+        }
+        stop.run_until_cancelled(sleep(SAVE_INTERVAL)).await;
+    }
+    outcome
+}
