@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::meter::Meter;
 use super::plan::{BenchError, Plan, Workload};
+use super::producer::RARE_TAG;
 use crate::cluster::pull;
 use crate::message::{QueueId, QueueOffset, Record};
 use crate::remoting::Peer;
@@ -16,17 +17,27 @@ pub async fn pull_range(
     queue_id: QueueId,
     mut range: Range<QueueOffset>,
 ) -> Result<(), BenchError> {
+    let filter = match plan.workload {
+        Workload::Tag => ("TAG", RARE_TAG),
+        Workload::Sql => ("SQL92", "TAGS IS NOT NULL AND amount > 998"),
+        _ => ("TAG", "*"),
+    };
     while !range.is_empty() {
         let asked = Instant::now();
-        let pulled = pull(peer, &plan.topic, queue_id, range.start, ("TAG", "*")).await?;
+        let pulled = pull(peer, &plan.topic, queue_id, range.start, filter).await?;
         let now = Instant::now();
-        for record in Record::all(&pulled.records) {
-            let stamp = record?.body.first_chunk().map_or(0, |stamp| u64::from_be_bytes(*stamp));
-            let latency = match plan.workload {
-                Workload::Pull => now - asked,
-                _ => (now - meter.epoch).saturating_sub(Duration::from_nanos(stamp)),
-            };
-            meter.count(1, latency);
+        if matches!(plan.workload, Workload::Deliver | Workload::Timer) {
+            for record in Record::all(&pulled.records) {
+                let stamp =
+                    record?.body.first_chunk().map_or(0, |stamp| u64::from_be_bytes(*stamp));
+                match (now - meter.epoch).checked_sub(Duration::from_nanos(stamp)) {
+                    Some(latency) => meter.count(1, latency),
+                    None => meter.count_error(|| "a message came before its time".to_owned()),
+                }
+            }
+        } else {
+            Record::all(&pulled.records).try_for_each(|record| record.map(drop))?;
+            meter.count(pulled.next.saturating_sub(range.start), now - asked);
         }
         range.start = pulled.next;
     }

@@ -10,11 +10,14 @@ use nix::unistd::Pid;
 use serde::Serialize;
 
 use super::plan::BenchError;
+use crate::clock;
 
 #[derive(Debug)]
 pub struct Meter {
-    /// Bodies carry their intended send time as nanoseconds since this.
+    /// Bodies carry their intended send time, or their due time, as nanoseconds since this.
     pub epoch: Instant,
+    /// The wall time at `epoch`, since the Unix epoch.
+    pub epoch_on_wall: Duration,
     pid: Option<i32>,
     window: RefCell<Window>,
 }
@@ -62,7 +65,12 @@ impl Window {
 
 impl Meter {
     pub fn new(pid: Option<i32>) -> Self {
-        Self { epoch: Instant::now(), pid, window: RefCell::new(Window::new(Duration::ZERO)) }
+        Self {
+            epoch: Instant::now(),
+            epoch_on_wall: clock::since_epoch(),
+            pid,
+            window: RefCell::new(Window::new(Duration::ZERO)),
+        }
     }
 
     /// Forgets all so far.

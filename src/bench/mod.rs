@@ -7,10 +7,15 @@ mod meter;
 
 mod pacer;
 
+mod link;
+
 mod producer;
 
 mod consumer;
 
+mod popper;
+
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::ops::Range;
 
@@ -21,14 +26,15 @@ use tokio::time::sleep;
 
 use self::meter::Meter;
 use self::producer::Producer;
-use crate::cluster::{CALL_LIMIT, Cluster};
+use crate::cluster::{CALL_LIMIT, Cluster, Placement};
 use crate::message::{QueueOffset, names};
 use crate::protocol::admin::CreateTopic;
-use crate::protocol::metadata::permission;
+use crate::protocol::messaging::ConsumerOffset;
+use crate::protocol::metadata::{GroupConfig, permission};
 use crate::protocol::{Frame, request};
 
 pub async fn run(cluster: &Cluster, plan: &Plan) -> Result<Report, BenchError> {
-    let address = &prepare_topic(cluster, plan).await?;
+    let Placement { address, queues } = &prepare_topic(cluster, plan).await?;
     let meter = &Meter::new(plan.pid);
     let ends = async || {
         let bounds =
@@ -37,10 +43,10 @@ pub async fn run(cluster: &Cluster, plan: &Plan) -> Result<Report, BenchError> {
         Ok::<Vec<QueueOffset>, BenchError>(bounds.into_iter().map(|bounds| bounds.end).collect())
     };
     match plan.workload {
-        Workload::Send => {
+        Workload::Send | Workload::Transaction => {
             measure_for_a_while(plan, meter, produce(address, plan, meter, u64::MAX)).await
         }
-        Workload::Deliver => {
+        Workload::Deliver | Workload::Timer => {
             let ranges: Vec<_> =
                 ends().await?.into_iter().map(|end| end..QueueOffset::MAX).collect();
             let load = async {
@@ -51,26 +57,68 @@ pub async fn run(cluster: &Cluster, plan: &Plan) -> Result<Report, BenchError> {
             };
             measure_for_a_while(plan, meter, load).await
         }
-        Workload::Pull => {
+        Workload::Pull | Workload::Tag | Workload::Sql | Workload::Pop => {
             let starts = ends().await?;
+            if plan.workload == Workload::Pop {
+                skip_to(cluster, address, plan, &starts).await?;
+            }
             produce(address, plan, meter, plan.messages).await?;
-            let ranges =
-                starts.into_iter().zip(ends().await?).map(|(start, end)| start..end).collect();
             // What the broker still does for the backlog is no part of reading it.
             sleep(plan.warm_up).await;
+            let ranges: Vec<_> =
+                starts.into_iter().zip(ends().await?).map(|(start, end)| start..end).collect();
             meter.start()?;
-            consume(cluster, address, plan, meter, ranges).await?;
+            if plan.workload == Workload::Pop {
+                let left = &Cell::new(ranges.iter().map(|range| range.end - range.start).sum());
+                try_join_all(
+                    (0..plan.connections).map(|_| {
+                        popper::pop_and_ack(address, &queues.broker_name, plan, meter, left)
+                    }),
+                )
+                .await?;
+            } else {
+                consume(cluster, address, plan, meter, ranges).await?;
+            }
             meter.report()
         }
     }
 }
 
-/// The address of a broker that has the topic with enough queues.
-async fn prepare_topic(cluster: &Cluster, plan: &Plan) -> Result<String, BenchError> {
+/// Makes the plan's group start at `offsets`, so that it pops only this run's messages.
+async fn skip_to(
+    cluster: &Cluster,
+    address: &str,
+    plan: &Plan,
+    offsets: &[QueueOffset],
+) -> Result<(), BenchError> {
+    let peer = cluster.connect(address).await?;
+    peer.ask(
+        Frame::new(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP)
+            .with_json(&GroupConfig::new(&plan.group))?,
+        CALL_LIMIT,
+    )
+    .await?;
+    for (id, offset) in (0..).zip(offsets) {
+        let (queue_id, commit_offset) = (Some(id), Some(offset.cast_signed()));
+        let update = ConsumerOffset {
+            group: &plan.group,
+            topic: &plan.topic,
+            queue_id,
+            commit_offset,
+            zero_if_not_found: None,
+        };
+        peer.ask(Frame::new(request::UPDATE_CONSUMER_OFFSET).with_header(&update), CALL_LIMIT)
+            .await?;
+    }
+    Ok(())
+}
+
+/// A broker that has the topic with enough queues.
+async fn prepare_topic(cluster: &Cluster, plan: &Plan) -> Result<Placement, BenchError> {
     if let Some(placement) = cluster.placements(&plan.topic).await?.into_iter().next() {
         let queues = placement.queues.write_queue_nums.min(placement.queues.read_queue_nums);
         return if queues >= plan.queues {
-            Ok(placement.address)
+            Ok(placement)
         } else {
             Err(BenchError::TooFewQueues(queues))
         };
@@ -92,7 +140,7 @@ async fn prepare_topic(cluster: &Cluster, plan: &Plan) -> Result<String, BenchEr
     };
     let request = Frame::new(request::UPDATE_AND_CREATE_TOPIC).with_header(&create);
     cluster.connect(&any_broker.address).await?.ask(request, CALL_LIMIT).await?;
-    Ok(any_broker.address)
+    Ok(any_broker)
 }
 
 async fn measure_for_a_while<T>(
@@ -105,7 +153,9 @@ async fn measure_for_a_while<T>(
         std::future::pending::<Result<Infallible, BenchError>>().await
     };
     let measure = async {
-        sleep(plan.warm_up).await;
+        let timers_begin =
+            plan.delay.filter(|_| plan.workload == Workload::Timer).unwrap_or_default();
+        sleep(plan.warm_up + timers_begin).await;
         meter.start()?;
         sleep(plan.duration).await;
         meter.report()

@@ -8,7 +8,7 @@ use clap::value_parser;
 use crate::cluster::ClusterError;
 use crate::message::names;
 use crate::message::record::Damage;
-use crate::protocol::FrameError;
+use crate::protocol::{FrameError, Refusal};
 use crate::remoting::CallError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -19,6 +19,16 @@ pub enum Workload {
     Pull,
     /// Send to pulls that are held; latency runs until the consumer has the message
     Deliver,
+    /// Send timers to held pulls; latency is how late the consumer has them
+    Timer,
+    /// Send --messages first, then time popping and acknowledging them
+    Pop,
+    /// Send half messages and commit each; latency runs until the commit is answered
+    Transaction,
+    /// Like pull, with a tag that 1 message in 1,000 has; the rate counts those passed over too
+    Tag,
+    /// The same with an SQL92 expression
+    Sql,
 }
 
 #[derive(Debug, Clone, clap::Args)]
@@ -31,7 +41,7 @@ pub struct Plan {
     /// How many of the topic's queues to use
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=65_536))]
     pub queues: u32,
-    /// Connections that send
+    /// Connections that send, or pop
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..=100_000))]
     pub connections: u32,
     /// Requests that each connection keeps unanswered
@@ -52,13 +62,19 @@ pub struct Plan {
     /// Use binary headers in place of JSON
     #[arg(long)]
     pub binary: bool,
+    /// Make each message a timer, due this many seconds after it is sent [default for timer: 2]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value_if("workload", "timer", "2"))]
+    pub delay: Option<Duration>,
+    /// The group that pops. Its offsets in the topic are moved
+    #[arg(long, default_value = "boostermq_bench")]
+    pub group: String,
     /// The size of the backlog
     #[arg(long, default_value_t = 500_000)]
     pub messages: u64,
     /// Seconds to measure for
     #[arg(long = "seconds", value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     pub duration: Duration,
-    /// Seconds before measuring starts
+    /// Seconds before measuring starts, on top of any --delay
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub warm_up: Duration,
     /// The broker's process on this machine, to report its CPU time and memory
@@ -85,6 +101,8 @@ pub enum BenchError {
     Frame(#[from] FrameError),
     #[error("the connection to the broker failed: {0}")]
     Io(#[from] io::Error),
+    #[error("the broker refused: {0}")]
+    Refused(#[from] Refusal),
     #[error(transparent)]
     Cluster(#[from] ClusterError),
     #[error(transparent)]

@@ -1,39 +1,38 @@
-//! One sending connection. It keeps a window of requests in flight, and costs far less than a
-//! client library would, so that the broker is what gets measured.
+//! One sending connection, which keeps a window of requests in flight.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use foldhash::HashMap;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
+use super::link::Link;
 use super::meter::Meter;
 use super::pacer::Pacer;
 use super::plan::{BenchError, Plan, Workload};
 use crate::clock::now_ms;
-use crate::message::properties::{KEYS, TAGS, UNIQUE_KEY, WAIT};
-use crate::message::{PropertyList, UniqueKeys, names};
-use crate::protocol::messaging::SendMessage;
-use crate::protocol::{Encoding, Envelope, decode, encode_head, request};
+use crate::message::properties::{
+    KEYS, PRODUCER_GROUP, TAGS, TIMER_DELIVER_MS, TRANSACTIONAL, UNIQUE_KEY, WAIT,
+};
+use crate::message::record::sys_flag;
+use crate::message::{OffsetId, PropertyList, UniqueKeys, names};
+use crate::protocol::messaging::{EndTransaction, SendMessage, SendReply};
+use crate::protocol::{Encoding, request};
 
-/// Requests are written out once they fill this much.
-const WRITE_BYTES: usize = 256 << 10;
+pub const RARE_TAG: &str = "Rare";
+const GROUP: &str = "boostermq_bench";
 
 pub struct Producer<'a> {
     plan: &'a Plan,
     meter: &'a Meter,
     index: u32,
-    socket: TcpStream,
+    link: Link,
     filler: Vec<u8>,
     unique_keys: UniqueKeys,
     properties: PropertyList,
     sent: u64,
     /// When each unanswered request was meant to leave, by opaque.
     in_flight: HashMap<i32, Instant>,
-    output: Vec<u8>,
-    input: Vec<u8>,
 }
 
 impl<'a> Producer<'a> {
@@ -43,25 +42,14 @@ impl<'a> Producer<'a> {
         meter: &'a Meter,
         index: u32,
     ) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+        let link =
+            Link::connect(address, if plan.binary { Encoding::Binary } else { Encoding::Json })
+                .await?;
         let filler = std::iter::repeat_with(|| fastrand::alphanumeric() as u8)
             .take(plan.size as usize - 8)
             .collect();
-        let (unique_keys, properties, sent, in_flight, output, input) = Default::default();
-        Ok(Self {
-            plan,
-            meter,
-            index,
-            socket,
-            filler,
-            unique_keys,
-            properties,
-            sent,
-            in_flight,
-            output,
-            input,
-        })
+        let (unique_keys, properties, sent, in_flight) = Default::default();
+        Ok(Self { plan, meter, index, link, filler, unique_keys, properties, sent, in_flight })
     }
 
     pub async fn run(mut self, start: Instant, requests: u64) -> Result<(), BenchError> {
@@ -71,26 +59,24 @@ impl<'a> Producer<'a> {
             let may_send = |this: &Self| {
                 this.sent < requests && this.in_flight.len() < this.plan.in_flight as usize
             };
-            while may_send(&self) && self.output.len() < WRITE_BYTES {
+            while may_send(&self) && !self.link.requests.is_full() {
                 match self.due(start).unwrap_or(now) {
-                    due if due <= now => self.encode_request(due, born_ms),
+                    due if due <= now => self.push_request(due, born_ms),
                     _ => break,
                 }
             }
-            let is_cut_short = self.output.len() >= WRITE_BYTES;
-            self.socket.write_all(&self.output).await?;
-            self.output.clear();
+            let is_cut_short = self.link.requests.is_full();
+            self.link.flush().await?;
             if is_cut_short {
                 continue;
             }
             let next = pacer.as_ref().zip(self.due(start)).filter(|_| may_send(&self));
-            self.input.reserve(self.in_flight.len().max(4) * 512);
             tokio::select! {
                 biased;
-                read = self.socket.read_buf(&mut self.input) => match read? {
-                    0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-                    _ => self.take_replies()?,
-                },
+                received = self.link.receive(self.in_flight.len().max(4) * 512) => {
+                    received?;
+                    self.take_replies()?;
+                }
                 Some(woken) = async { Some(next?.0.until(next?.1).await) } => woken?,
             }
         }
@@ -108,7 +94,7 @@ impl<'a> Producer<'a> {
         )
     }
 
-    fn next_properties(&mut self) {
+    fn next_properties(&mut self, due_ms: Option<u128>) {
         let unique_key = self.unique_keys.next_key();
         self.properties.clear();
         if self.plan.keys {
@@ -116,16 +102,32 @@ impl<'a> Producer<'a> {
         }
         self.properties.push(UNIQUE_KEY, unique_key);
         self.properties.push(WAIT, "true");
-        self.properties.push(TAGS, "TagA");
+        let amount = matches!(self.plan.workload, Workload::Tag | Workload::Sql)
+            .then(|| fastrand::u32(..1000));
+        self.properties.push(TAGS, if amount == Some(999) { RARE_TAG } else { "TagA" });
+        if let Some(amount) = amount {
+            self.properties.push("amount", itoa::Buffer::new().format(amount));
+        }
+        if let Some(due_ms) = due_ms {
+            self.properties.push(TIMER_DELIVER_MS, itoa::Buffer::new().format(due_ms));
+        }
+        if self.plan.workload == Workload::Transaction {
+            self.properties.push(TRANSACTIONAL, "true");
+            self.properties.push(PRODUCER_GROUP, GROUP);
+        }
     }
 
-    fn encode_request(&mut self, due: Instant, born_ms: i64) {
-        let plan = self.plan;
-        let stamp =
-            (due.saturating_duration_since(self.meter.epoch).as_nanos() as u64).to_be_bytes();
+    fn push_request(&mut self, due: Instant, born_ms: i64) {
+        let (plan, on_wall) = (self.plan, self.meter.epoch_on_wall);
+        let since_epoch = due.saturating_duration_since(self.meter.epoch);
+        let due_ms = plan.delay.map(|delay| (on_wall + since_epoch + delay).as_millis());
+        let stamp = due_ms.map_or(since_epoch, |due_ms| {
+            Duration::from_millis(due_ms as u64).saturating_sub(on_wall)
+        });
+        let stamp = (stamp.as_nanos() as u64).to_be_bytes();
         let mut entries = Vec::new();
         for _ in (0..plan.batch).filter(|_| plan.batch > 1) {
-            self.next_properties();
+            self.next_properties(None);
             let properties = self.properties.view().0;
             entries.put_u32(22 + plan.size + properties.len() as u32);
             entries.extend_from_slice(&[0; 12]);
@@ -137,11 +139,11 @@ impl<'a> Producer<'a> {
         }
         let code =
             if plan.batch > 1 { request::SEND_BATCH_MESSAGE } else { request::SEND_MESSAGE_V2 };
-        self.next_properties();
+        self.next_properties(due_ms);
         let body: [&[u8]; 2] =
             if plan.batch > 1 { [&entries, &[]] } else { [&stamp, &self.filler] };
         let header = SendMessage {
-            producer_group: "boostermq_bench",
+            producer_group: GROUP,
             topic: &plan.topic,
             default_topic: names::AUTO_CREATE_TOPIC,
             default_queues: 4,
@@ -152,35 +154,40 @@ impl<'a> Producer<'a> {
             broker_name: Some("broker-a"),
             ..SendMessage::default()
         };
-        let encoding = if plan.binary { Encoding::Binary } else { Encoding::Json };
-        let envelope = Envelope { encoding, ..Envelope::request(self.sent as i32) };
-        encode_head(&mut self.output, envelope, code, "", &header, body[0].len() + body[1].len());
-        body.iter().for_each(|part| self.output.extend_from_slice(part));
-        self.in_flight.insert(envelope.opaque, due);
+        // Negative ones are for commits.
+        let opaque = (self.sent % i32::MAX as u64) as i32;
+        self.link.requests.push(code, opaque, &header, &body);
+        self.in_flight.insert(opaque, due);
         self.sent += 1;
     }
 
     fn take_replies(&mut self) -> Result<(), BenchError> {
-        let (mut rest, now) = (&self.input[..], Instant::now());
-        while let Some(reply) = decode(&mut rest)? {
-            let Some(due) = reply
-                .envelope
-                .is_reply()
-                .then(|| self.in_flight.remove(&reply.envelope.opaque))
-                .flatten()
-            else {
-                continue;
-            };
-            match reply.accepted() {
-                Ok(_) if self.plan.workload == Workload::Send => {
-                    self.meter.count(self.plan.batch.into(), now - due)
+        let (Self { plan, meter, in_flight, link, .. }, now) = (self, Instant::now());
+        link.take_replies(|reply, requests| {
+            let opaque = reply.envelope.opaque;
+            let Some(due) = in_flight.remove(&opaque) else { return Ok(()) };
+            match (reply.accepted(), plan.workload) {
+                (Err(refusal), _) => meter.count_error(|| refusal.to_string()),
+                (Ok(reply), Workload::Transaction) if opaque >= 0 => {
+                    // Stock producers ask for no answer, but then nothing says that the broker keeps up.
+                    let SendReply { ids, queue_offset, .. } = reply.header()?;
+                    let log_offset = OffsetId::log_offset_in(ids).unwrap_or(0);
+                    let commit = EndTransaction {
+                        producer_group: GROUP,
+                        half_offset: queue_offset,
+                        log_offset,
+                        decision: sys_flag::COMMIT,
+                        answers_check: false,
+                    };
+                    requests.push(request::END_TRANSACTION, !opaque, &commit, &[]);
+                    in_flight.insert(!opaque, due);
                 }
-                Ok(_) => {}
-                Err(refusal) => self.meter.count_error(|| refusal.to_string()),
+                (Ok(_), Workload::Send | Workload::Transaction) => {
+                    meter.count(plan.batch.into(), now - due)
+                }
+                (Ok(_), _) => {}
             }
-        }
-        let taken = self.input.len() - rest.len();
-        self.input.drain(..taken);
-        Ok(())
+            Ok(())
+        })
     }
 }
