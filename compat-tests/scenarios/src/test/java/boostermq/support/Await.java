@@ -39,6 +39,10 @@ public final class Await {
         return between;
     }
 
+    public static void clockPasses(long epochMillis) throws Exception {
+        until("the clock to pass " + epochMillis, () -> System.currentTimeMillis() > epochMillis);
+    }
+
     private static <T> T poll(Callable<T> probe, Predicate<T> wanted) throws Exception {
         var watch = Stopwatch.start();
         for (long pauseMillis = 10; ; pauseMillis = Math.min(2 * pauseMillis, 200)) {

@@ -95,8 +95,15 @@ public final class Broker implements AutoCloseable {
         return newTopic(queues, config -> {});
     }
 
+    public Topic newTopic(int queues, String topicName) throws Exception {
+        return create(new Topic(this, topicName), queues, config -> {});
+    }
+
     public Topic newTopic(int queues, Consumer<TopicConfig> adjust) throws Exception {
-        var topic = new Topic(this, Names.unique("topic"));
+        return create(new Topic(this, Names.unique("topic")), queues, adjust);
+    }
+
+    private Topic create(Topic topic, int queues, Consumer<TopicConfig> adjust) throws Exception {
         var config = new TopicConfig(topic.name(), queues, queues, Topic.READ | Topic.WRITE);
         adjust.accept(config);
         admin.createAndUpdateTopicConfig(address(), config);

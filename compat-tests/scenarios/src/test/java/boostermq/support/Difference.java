@@ -13,7 +13,27 @@ public enum Difference {
     /** After a kill Java drops its newest index file, and indexes only the tail of the log again. */
     KEY_INDEX_SURVIVES_A_KILL,
     /** Java stores any offset, so the group would skip the messages that fill the gap. */
-    NO_OFFSET_PAST_THE_END;
+    NO_OFFSET_PAST_THE_END,
+    /** Java fires a timer once its whole second has passed. */
+    TIMER_FIRES_AT_ITS_MILLISECOND,
+    /** In Java the due time wraps into the past, and the message is delivered at once. */
+    OVERFLOWING_TIMER_IS_REFUSED,
+    /** Java obeys every commit, and may ask about a transaction that has just ended. */
+    FIRST_DECISION_IS_FINAL,
+    /** Java returns an unacked message seconds after its invisible time. */
+    POPPED_MESSAGE_RETURNS_ON_TIME,
+    /** Java answers an ack with a stale handle with success, and does nothing. */
+    STALE_ACK_WORKS_OR_IS_REFUSED,
+    /** Java ignores text after a whole expression, and serves a pull unfiltered if its SQL does not parse. */
+    BAD_SQL_IS_REFUSED_WITH_ITS_POSITION,
+    /** Java returns every record whose key has the same hash, and leaves the rest to the client. */
+    NO_FALSE_KEY_MATCHES,
+    /** Java has both kinds. */
+    LITE_AND_COMPACTED_TOPICS_ARE_REFUSED,
+    /** Java may fire a timer or return a popped message again, if it was doing so as it stopped. */
+    CLEAN_STOP_REPEATS_NOTHING,
+    /** Java may deliver a recalled timer, if it has to read it again after its time. */
+    RECALL_SURVIVES_A_RESTART;
 
     public boolean applies() {
         return "ours".equals(System.getProperty("compat.broker"));

@@ -92,6 +92,13 @@ public final class Requests {
                 .formatted(client, group, topic.name(), tag, tag.hashCode(), version));
     }
 
+    /** The heartbeat that makes a connection the one to call back for this producer. */
+    public static Request producerHeartbeat(String client, String group) {
+        return new Request(Code.HEART_BEAT).body("""
+                {"clientID":"%s","producerDataSet":[{"groupName":"%s"}],"consumerDataSet":[]}"""
+                .formatted(client, group));
+    }
+
     public static Request members(String group) {
         return new Request(Code.GET_CONSUMER_LIST_BY_GROUP).with("consumerGroup", group);
     }

@@ -17,6 +17,10 @@ public final class Shared {
 
     public static final int SHORT_POLLING_MILLIS = 2500;
     public static final int STRICT_MAX_MESSAGE_SIZE = 65_536;
+    public static final long STRICT_TIMER_MAX_DELAY_SECONDS = 365 * 86_400;
+
+    public static final int TRANSACTION_TIMEOUT_MILLIS = 1000;
+    public static final int TRANSACTION_CHECK_MAX = 5;
 
     private static final Deque<Runnable> STOPS = new ConcurrentLinkedDeque<>();
 
@@ -29,12 +33,25 @@ public final class Shared {
     private static final FutureTask<Broker> BROKER = lazyBroker(() -> Broker.start(
             nameserver().address(),
             "autoCreateTopicEnable=true",
+            "enablePropertyFilter=true",
+            "recallMessageEnable=true",
+            "traceTopicEnable=true",
+            "transactionTimeOut=" + TRANSACTION_TIMEOUT_MILLIS,
+            "transactionCheckInterval=1000",
+            "transactionCheckMax=" + TRANSACTION_CHECK_MAX,
+            // Java goes on checking a transaction until it has written the decision.
+            "transactionOpBatchInterval=100",
             "messageDelayLevel=" + String.join(" ", DELAY_SECONDS.stream().map(s -> s + "s").toList())));
 
     private static final FutureTask<Broker> STRICT_BROKER = lazyBroker(() -> Broker.start(
             nameserver().address(),
             "autoCreateSubscriptionGroup=false",
             "maxMessageSize=" + STRICT_MAX_MESSAGE_SIZE,
+            "enablePropertyFilter=false",
+            "recallMessageEnable=false",
+            "useServerSideResetOffset=false",
+            "enableRetryTopicV2=true",
+            "timerMaxDelaySec=" + STRICT_TIMER_MAX_DELAY_SECONDS,
             "longPollingEnable=false",
             "shortPollingTimeMills=" + SHORT_POLLING_MILLIS));
 
@@ -44,12 +61,15 @@ public final class Shared {
         return started(NAMESERVER);
     }
 
-    /** A broker with default settings and short delay levels. */
+    /** A broker with every feature on, short delay levels and quick transaction checks. */
     public static Broker broker() {
         return started(BROKER);
     }
 
-    /** A broker that creates nothing by itself, takes only small messages and has long polling off. */
+    /**
+     * A broker that creates nothing by itself, takes only small messages and has long polling off. Where a
+     * feature has a switch, it is set the other way than on {@link #broker()}.
+     */
     public static Broker strictBroker() {
         return started(STRICT_BROKER);
     }

@@ -12,11 +12,15 @@ public final class Status {
     public static final int PULL_RETRY_IMMEDIATELY = 20;
     public static final int PULL_OFFSET_MOVED = 21;
     public static final int QUERY_NOT_FOUND = 22;
+    public static final int SUBSCRIPTION_PARSE_FAILED = 23;
     public static final int SUBSCRIPTION_NOT_EXIST = 24;
     public static final int SUBSCRIPTION_NOT_LATEST = 25;
     public static final int SUBSCRIPTION_GROUP_NOT_EXIST = 26;
     public static final int INVALID_PARAMETER = 29;
     public static final int CONSUMER_NOT_ONLINE = 206;
+    public static final int NO_MESSAGE = 208;
+    public static final int POLLING_TIMEOUT = 210;
+    public static final int ILLEGAL_OPERATION = 604;
 
     private Status() {}
 }

@@ -9,6 +9,7 @@ import java.util.List;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -40,6 +41,13 @@ public record Topic(Broker broker, String name) {
     public Message delayed(int level, String body) {
         Message message = message(body);
         message.setDelayTimeLevel(level);
+        return message;
+    }
+
+    /** A message with one property, which may be one that the client reserves. */
+    public Message messageWith(String property, Object value, String body) {
+        Message message = message(body);
+        MessageAccessor.putProperty(message, property, String.valueOf(value));
         return message;
     }
 
