@@ -36,6 +36,8 @@ public final class Shared {
             "enablePropertyFilter=true",
             "recallMessageEnable=true",
             "traceTopicEnable=true",
+            "enableLmq=true",
+            "enableMultiDispatch=true",
             "transactionTimeOut=" + TRANSACTION_TIMEOUT_MILLIS,
             "transactionCheckInterval=1000",
             "transactionCheckMax=" + TRANSACTION_CHECK_MAX,
