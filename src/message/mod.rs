@@ -31,7 +31,19 @@ impl JavaHash {
     pub fn then(self, text: &[u8]) -> Self {
         let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
         Self(if text.is_ascii() {
-            text.iter().map(|&byte| byte.into()).fold(self.0, step)
+            // Eight units a step, so that the multiplications need not wait for each other.
+            let (chunks, rest) = text.as_chunks::<8>();
+            let of_bytes =
+                |hash, bytes: &[u8]| bytes.iter().map(|&byte| byte.into()).fold(hash, step);
+            let weighted = |chunk: &[u8; 8]| {
+                (0..8)
+                    .map(|at| i32::from(chunk[at]).wrapping_mul(31_i32.wrapping_pow(7 - at as u32)))
+                    .fold(0, i32::wrapping_add)
+            };
+            let leap = |hash: i32, chunk| {
+                hash.wrapping_mul(31_i32.wrapping_pow(8)).wrapping_add(weighted(chunk))
+            };
+            of_bytes(chunks.iter().fold(self.0, leap), rest)
         } else {
             String::from_utf8_lossy(text).encode_utf16().fold(self.0, step)
         })

@@ -8,18 +8,15 @@
 //! ```
 
 use std::borrow::Cow;
-use std::fmt;
 
 use bytes::{Buf, TryGetError};
-use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 
-use super::{Encoding, Envelope, Fields, Frame, Language};
+use super::{Encoding, Envelope, Fields, Frame, Language, json_header};
 
 /// Java's limit, which counts the length prefix.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// Real headers have about twenty.
-const MAX_FIELDS: usize = 256;
+pub(super) const MAX_FIELDS: usize = 256;
 
 /// After any of these the stream cannot be trusted, so the connection ends.
 #[derive(Debug, thiserror::Error)]
@@ -34,8 +31,8 @@ pub enum FrameError {
     Encoding(u8),
     #[error("a header has more than {MAX_FIELDS} fields")]
     TooManyFields,
-    #[error("bad JSON header: {0}")]
-    Json(#[from] serde_json::Error),
+    #[error("a JSON header is malformed at byte {0}, or has no code")]
+    Json(usize),
 }
 
 impl From<TryGetError> for FrameError {
@@ -61,9 +58,9 @@ pub fn decode<'a>(input: &mut &'a [u8]) -> Result<Option<Frame<'a>>, FrameError>
     let header = take(&mut rest, header_len as usize)?;
     let frame = match encoding {
         0 => match str::from_utf8(header) {
-            Ok(text) => json_header(text)?,
+            Ok(text) => json_header::read(text)?,
             // Java stores such text with replacement characters, so its clients may send it.
-            Err(_) => json_header(&String::from_utf8_lossy(header))?.into_owned(),
+            Err(_) => json_header::read(&String::from_utf8_lossy(header))?.into_owned(),
         },
         1 => binary_header(header)?,
         other => return Err(FrameError::Encoding(other)),
@@ -107,101 +104,4 @@ fn binary_header(mut bytes: &[u8]) -> Result<Frame<'_>, FrameError> {
         fields: Fields(fields),
         body: Cow::default(),
     })
-}
-
-#[derive(Deserialize)]
-struct JsonHeader<'a> {
-    code: i32,
-    #[serde(default, borrow)]
-    language: Scalar<'a>,
-    #[serde(default)]
-    version: i32,
-    #[serde(default)]
-    opaque: i32,
-    #[serde(default)]
-    flag: i32,
-    #[serde(default, borrow)]
-    remark: Scalar<'a>,
-    #[serde(default, borrow, rename = "extFields")]
-    fields: Option<Fields<'a>>,
-}
-
-fn json_header(text: &str) -> Result<Frame<'_>, FrameError> {
-    let header: JsonHeader = serde_json::from_str(text)?;
-    let language = header.language.0.unwrap_or_default();
-    Ok(Frame {
-        code: header.code,
-        envelope: Envelope { encoding: Encoding::Json, opaque: header.opaque, flag: header.flag },
-        language: language.parse().map_or_else(|_| Language::named(&language), Language),
-        version: header.version,
-        remark: header.remark.0.unwrap_or_default(),
-        fields: header.fields.unwrap_or_default(),
-        body: Cow::default(),
-    })
-}
-
-/// A JSON value as text. The C++ client sends numbers where others send strings.
-#[derive(Default)]
-struct Scalar<'a>(Option<Cow<'a, str>>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Scalar<'a> {
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ScalarVisitor).map(Scalar)
-    }
-}
-
-struct ScalarVisitor;
-
-impl<'de> Visitor<'de> for ScalarVisitor {
-    type Value = Option<Cow<'de, str>>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a string, an integer, a boolean or null")
-    }
-    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Self::Value, E> {
-        Ok(Some(text.into()))
-    }
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Some(text.to_owned().into()))
-    }
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self::Value, E> {
-        Ok(Some(number.to_string().into()))
-    }
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self::Value, E> {
-        Ok(Some(number.to_string().into()))
-    }
-    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self::Value, E> {
-        Ok(Some(value.to_string().into()))
-    }
-    fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
-        Ok(None)
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(FieldsVisitor)
-    }
-}
-
-struct FieldsVisitor;
-
-impl<'de> Visitor<'de> for FieldsVisitor {
-    type Value = Fields<'de>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut fields = Vec::with_capacity(16);
-        while let Some((Scalar(name), Scalar(value))) = map.next_entry()? {
-            if fields.len() == MAX_FIELDS {
-                return Err(de::Error::custom(FrameError::TooManyFields));
-            }
-            fields.extend(name.zip(value));
-        }
-        Ok(Fields(fields))
-    }
 }

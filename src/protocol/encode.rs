@@ -57,14 +57,14 @@ fn json_header(
     out.push(b'}');
 }
 
-#[inline]
+#[inline(always)]
 fn put_json_string(out: &mut Vec<u8>, text: &str) {
     // No early exit, so that this compiles to vector instructions.
     let needs_escapes = text
         .bytes()
         .fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
     if needs_escapes {
-        serde_json::to_writer(out, text).expect("a string can always be written to a vector");
+        put_escaped(out, text);
     } else {
         out.push(b'"');
         out.extend_from_slice(text.as_bytes());
@@ -72,10 +72,14 @@ fn put_json_string(out: &mut Vec<u8>, text: &str) {
     }
 }
 
+#[cold]
+fn put_escaped(out: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(out, text).expect("a string can always be written to a vector");
+}
 struct JsonFields<'a>(&'a mut Vec<u8>);
 
 impl FieldSink for JsonFields<'_> {
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, name: &str, value: &str) {
         put_json_string(self.0, name);
         self.0.push(b':');

@@ -60,6 +60,7 @@ impl<'a> Field<'a> for &'a str {
     fn read(text: &'a str) -> Option<Self> {
         Some(text)
     }
+    #[inline(always)]
     fn write(&self, name: &str, sink: &mut impl FieldSink) {
         sink.put(name, self);
     }
@@ -69,6 +70,7 @@ impl Field<'_> for bool {
     fn read(text: &str) -> Option<Self> {
         Some(text.eq_ignore_ascii_case("true"))
     }
+    #[inline(always)]
     fn write(&self, name: &str, sink: &mut impl FieldSink) {
         sink.put(name, if *self { "true" } else { "false" });
     }
@@ -78,6 +80,7 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
     fn read(text: &'a str) -> Option<Self> {
         T::read(text).map(Some)
     }
+    #[inline(always)]
     fn write(&self, name: &str, sink: &mut impl FieldSink) {
         if let Some(value) = self {
             value.write(name, sink);
@@ -91,6 +94,7 @@ macro_rules! integer_fields {
             fn read(text: &str) -> Option<Self> {
                 text.parse().ok()
             }
+            #[inline(always)]
             fn write(&self, name: &str, sink: &mut impl FieldSink) {
                 sink.put(name, itoa::Buffer::new().format(*self));
             }

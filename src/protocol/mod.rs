@@ -9,6 +9,7 @@ mod decode;
 mod encode;
 mod fields;
 mod frame;
+mod json_header;
 pub mod messaging;
 pub mod metadata;
 pub mod pop;

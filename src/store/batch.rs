@@ -43,6 +43,12 @@ impl Batch {
         Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
     }
 
+    /// Makes room for `records` more, beside that for their bytes.
+    pub fn reserve(&mut self, records: usize) {
+        self.records.reserve(records);
+        self.keys.reserve(2 * records);
+    }
+
     pub fn len(&self) -> usize {
         self.records.len()
     }

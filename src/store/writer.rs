@@ -35,7 +35,7 @@ const MAX_WRITE_PARTS: usize = 1024;
 pub struct Writer {
     parts: Arc<Parts>,
     tail: Mutex<Tail>,
-    /// These two wake the writer: a thread in `SYNC_FLUSH`, a task in `ASYNC_FLUSH`.
+    /// An append wakes a task. In `ASYNC_FLUSH` that is the writer; in `SYNC_FLUSH` it wakes a thread.
     work_for_thread: Condvar,
     work_for_task: Notify,
     readable: AtomicU64,
@@ -113,16 +113,9 @@ impl Writer {
         tail.unwritten.push(batch);
         drop(tail);
         if was_idle {
-            self.wake();
+            self.work_for_task.notify_one();
         }
         Ok(Appended { places, end })
-    }
-
-    fn wake(&self) {
-        match self.parts.config.flush {
-            FlushMode::Sync => drop(self.work_for_thread.notify_one()),
-            FlushMode::Async => self.work_for_task.notify_one(),
-        }
     }
 
     /// Runs `action` with the log's end while nothing can be appended.
@@ -190,7 +183,8 @@ impl Writer {
     /// Refuses further appends, and lets the writer return once it has written the earlier ones.
     pub fn close(&self) {
         self.tail.lock().closing = true;
-        self.wake();
+        self.work_for_task.notify_one();
+        self.work_for_thread.notify_one();
     }
 
     /// The writer in `SYNC_FLUSH`. Calls `committed` after each group.
@@ -210,6 +204,14 @@ impl Writer {
         }
     }
 
+    /// Wakes the thread. As a task, it runs after the connections that were ready with it, so
+    /// that the thread does not take their core and sync for the first of them alone.
+    pub async fn wake_thread(&self) {
+        loop {
+            self.work_for_task.notified().await;
+            self.work_for_thread.notify_one();
+        }
+    }
     /// The writer in `ASYNC_FLUSH`. A write to the page cache takes less time than handing it to
     /// another thread, so it runs among the connections, and takes at most one worker from them.
     pub async fn run_task(&self, committed: impl Fn(LogOffset)) {

@@ -50,8 +50,8 @@ pub struct Sends {
     /// Of the message in hand; kept only for its buffer.
     properties: PropertyList,
     staged: Staged,
-    /// The sizes of the last batch, which the next is likely to have too.
-    last_bytes: usize,
+    /// The bytes and requests of the last batch, which the next is likely to have too.
+    last_size: (usize, usize),
 }
 
 /// The sends of one read.
@@ -76,15 +76,19 @@ struct Request {
 
 impl Sends {
     pub fn new(sender: Arc<Sender>, born_host: SocketAddr) -> Self {
-        let (unique_keys, properties, staged, last_bytes) = Default::default();
-        Self { sender, born_host, unique_keys, properties, staged, last_bytes }
+        let (unique_keys, properties, staged, last_size) = Default::default();
+        Self { sender, born_host, unique_keys, properties, staged, last_size }
     }
 
     /// Checks and encodes a send. It is stored and answered by [`Sends::submit`].
     pub fn stage(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
         let first = self.staged.batch.len();
         if first == 0 {
-            self.staged.batch = Batch::with_capacity(self.last_bytes);
+            let (bytes, requests) = self.last_size;
+            self.staged.batch = Batch::with_capacity(bytes);
+            self.staged.batch.reserve(requests);
+            self.staged.requests.reserve(requests);
+            self.staged.text.reserve(32 * requests);
         }
         let request = self.stage_records(frame.envelope, &frame.header()?, &frame.body);
         let request = request.inspect_err(|_| self.staged.batch.truncate(first))?;
@@ -208,7 +212,7 @@ impl Sends {
             return None;
         }
         let Staged { batch, requests, text, awaits_topics, .. } = std::mem::take(&mut self.staged);
-        self.last_bytes = batch.byte_len().min(1 << 20) + 256;
+        self.last_size = (batch.byte_len().min(1 << 20) + 256, requests.len());
         let appended = self.sender.appender.submit(batch);
         if appended.is_ok() && requests.iter().all(|request| request.envelope.reply().is_none()) {
             return None;
