@@ -22,6 +22,7 @@ use std::ops::Range;
 use futures_util::future::try_join_all;
 pub use meter::Report;
 pub use plan::{BenchError, Plan, Workload};
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 
 use self::meter::Meter;
@@ -34,6 +35,14 @@ use crate::protocol::metadata::{GroupConfig, permission};
 use crate::protocol::{Frame, request};
 
 pub async fn run(cluster: &Cluster, plan: &Plan) -> Result<Report, BenchError> {
+    let mut spinner = JoinSet::new();
+    if plan.spin {
+        spinner.spawn(async {
+            loop {
+                yield_now().await;
+            }
+        });
+    }
     let Placement { address, queues } = &prepare_topic(cluster, plan).await?;
     let meter = &Meter::new(plan.pid);
     let ends = async || {
@@ -45,6 +54,18 @@ pub async fn run(cluster: &Cluster, plan: &Plan) -> Result<Report, BenchError> {
     match plan.workload {
         Workload::Send | Workload::Transaction => {
             measure_for_a_while(plan, meter, produce(address, plan, meter, u64::MAX)).await
+        }
+        Workload::Timer if plan.rate.is_none() => {
+            // Unpaced, a broker may take timers faster than it fires them, so their number is fixed.
+            let rounds = plan.messages.div_ceil(u64::from(plan.connections * plan.queues));
+            let per_queue = rounds * u64::from(plan.connections);
+            let ranges = ends().await?.into_iter().map(|end| end..end + per_queue).collect();
+            meter.start()?;
+            tokio::try_join!(
+                consume(cluster, address, plan, meter, ranges),
+                produce(address, plan, meter, per_queue * u64::from(plan.queues))
+            )?;
+            meter.report()
         }
         Workload::Deliver | Workload::Timer => {
             let ranges: Vec<_> =
@@ -179,9 +200,9 @@ async fn produce(
     }
     let (start, requests) =
         (std::time::Instant::now(), messages.div_ceil(u64::from(plan.connections * plan.batch)));
-    try_join_all(producers.into_iter().map(|producer| producer.run(start, requests)))
-        .await
-        .map(drop)
+    try_join_all(producers.into_iter().map(|producer| producer.run(start, requests))).await?;
+    // Whoever reads these messages would wait for ever for one that was refused.
+    meter.report()?.first_error.map_or(Ok(()), |error| Err(BenchError::Incomplete(error)))
 }
 
 async fn consume(

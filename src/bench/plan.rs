@@ -19,7 +19,7 @@ pub enum Workload {
     Pull,
     /// Send to pulls that are held; latency runs until the consumer has the message
     Deliver,
-    /// Send timers to held pulls; latency is how late the consumer has them
+    /// Send timers to held pulls, at --rate or else --messages at once; latency is their lateness
     Timer,
     /// Send --messages first, then time popping and acknowledging them
     Pop,
@@ -63,12 +63,15 @@ pub struct Plan {
     #[arg(long)]
     pub binary: bool,
     /// Make each message a timer, due this many seconds after it is sent [default for timer: 2]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value_if("workload", "timer", "2"))]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value_if("workload", "timer", "2"), conflicts_with = "batch")]
     pub delay: Option<Duration>,
     /// The group that pops. Its offsets in the topic are moved
     #[arg(long, default_value = "boostermq_bench")]
     pub group: String,
-    /// The size of the backlog
+    /// Never sleep, so that latency leaves out the generator's own wake-up. It takes a whole core
+    #[arg(long)]
+    pub spin: bool,
+    /// The size of the backlog, or of a burst of timers
     #[arg(long, default_value_t = 500_000)]
     pub messages: u64,
     /// Seconds to measure for
@@ -101,6 +104,8 @@ pub enum BenchError {
     Frame(#[from] FrameError),
     #[error("the connection to the broker failed: {0}")]
     Io(#[from] io::Error),
+    #[error("not all messages could be sent: {0}")]
+    Incomplete(String),
     #[error("the broker refused: {0}")]
     Refused(#[from] Refusal),
     #[error(transparent)]

@@ -64,7 +64,12 @@ fn bench_measures_each_workload() {
     };
     assert_eq!(bench("pull --messages 1200 --batch 3 --topic Backlog --queues 5"), 1200);
     assert!(bench("send --seconds 2 --binary --keys --in-flight 2") > 0);
-    assert!(bench("deliver --seconds 2 --rate 200") > 0);
+    assert!(bench("deliver --seconds 1 --rate 200") > 0);
+    assert!(bench("transaction --seconds 1 --in-flight 2") > 0);
+    assert_eq!(bench("timer --messages 320 --delay 0.2 --topic Timers"), 320);
+    for workload in ["pop", "tag", "sql"] {
+        assert_eq!(bench(&format!("{workload} --messages 2000")), 2000);
+    }
 }
 
 #[test]
