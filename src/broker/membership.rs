@@ -64,18 +64,21 @@ impl Membership {
             // One group that cannot exist must not cost the client its others. Its pulls say why.
             let Ok(group) = self.groups.get_or_create(&consumer.group_name) else { continue };
             let has_subscriptions = fingerprint == 0 || !heartbeat.without_sub;
-            let retries = retry_topic(&self.topics, &group, consumer.unit_mode)?;
-            let is_ordered = |name: &String| {
-                *name != retries.topic_name && self.topics.get(name).is_ok_and(|topic| topic.order)
-            };
-            let order = consumer
-                .subscription_data_set
-                .iter()
-                .any(|subscription| is_ordered(&subscription.topic));
-            if has_subscriptions && order != retries.order {
-                self.topics.put(TopicConfig { order, ..TopicConfig::clone(&retries) })?;
+            // Nor must a retry topic that cannot be made. Handing a message back says why.
+            if let Ok(retries) = retry_topic(&self.topics, &group, consumer.unit_mode) {
+                let is_ordered = |name: &String| {
+                    *name != retries.topic_name
+                        && self.topics.find(name).is_some_and(|topic| topic.order)
+                };
+                let order = consumer
+                    .subscription_data_set
+                    .iter()
+                    .any(|subscription| is_ordered(&subscription.topic));
+                if has_subscriptions && order != retries.order {
+                    self.topics.put(TopicConfig { order, ..TopicConfig::clone(&retries) })?;
+                }
+                is_settled &= self.topics.is_settled(&retries.topic_name);
             }
-            is_settled &= self.topics.is_settled(&retries.topic_name);
             let beat = Beat {
                 fingerprint,
                 has_subscriptions,

@@ -115,6 +115,20 @@ impl Offsets {
         offset.try_into().ok()
     }
 
+    /// The group's offsets in a topic, indexed by queue id.
+    pub fn of_queues(&self, topic: &str, group: &str) -> Vec<Option<QueueOffset>> {
+        let (table, mut offsets) = (self.table.read(), Vec::new());
+        for (&id, &offset) in table
+            .offset_table
+            .get(&key(topic, group))
+            .into_iter()
+            .flat_map(|queues| queues.range(0..=u16::MAX.into()))
+        {
+            offsets.resize(id as usize, None);
+            offsets.push(offset.try_into().ok());
+        }
+        offsets
+    }
     pub fn commit(
         &self,
         topic: &str,

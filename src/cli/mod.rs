@@ -77,7 +77,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         runtime::Builder::new_current_thread()
     };
     crate::disk::raise_descriptor_limit();
-    builder.enable_all().max_blocking_threads(64).build()?.block_on(async {
+    let runtime = builder.enable_all().max_blocking_threads(64).build()?;
+    let outcome = runtime.block_on(async {
         match command {
             Command::Standalone(command) => command.run().await,
             Command::Namesrv(command) => command.run().await,
@@ -87,5 +88,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Bench(command) => command.run().await,
             Command::Health(command) => command.run().await,
         }
-    })
+    });
+    // After a failure, a thread may be waiting for a task that is gone.
+    runtime.shutdown_background();
+    outcome
 }

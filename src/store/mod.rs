@@ -99,12 +99,10 @@ impl Store {
         let writer = async {
             let store = Arc::clone(&self);
             match self.parts.config.flush {
-                FlushMode::Sync => {
-                    spawn_blocking(move || {
-                        store.writer.run_thread(|end| store.keeper.log_grew_to(end))
-                    })
-                    .await?
-                }
+                FlushMode::Sync => tokio::select! {
+                    ended = spawn_blocking(move || store.writer.run_thread(|end| store.keeper.log_grew_to(end))) => ended?,
+                    () = self.writer.wake_thread() => {}
+                },
                 FlushMode::Async => {
                     store.writer.run_task(|end| store.keeper.log_grew_to(end)).await
                 }
@@ -220,6 +218,13 @@ impl Store {
         self.parts.queues.get_or_create(topic, id)
     }
 
+    pub fn queues_or_create(
+        &self,
+        topic: &str,
+        ids: Range<QueueId>,
+    ) -> Result<Vec<Arc<Queue>>, TooManyQueues> {
+        self.parts.queues.get_or_create_many(topic, ids)
+    }
     pub fn queues(&self) -> Vec<Arc<Queue>> {
         self.parts.queues.all()
     }

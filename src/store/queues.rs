@@ -1,6 +1,7 @@
 //! All consume queues, by topic and id. A queue has no files until it has entries.
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -62,6 +63,18 @@ impl Queues {
         Ok(Arc::clone(queue))
     }
 
+    pub fn get_or_create_many(
+        &self,
+        topic: &str,
+        ids: Range<QueueId>,
+    ) -> Result<Vec<Arc<Queue>>, TooManyQueues> {
+        let known = |table: &Table| {
+            let queues = table.topics.get(topic)?;
+            ids.clone().map(|id| queues.get(&id).cloned()).collect()
+        };
+        let known: Option<Vec<_>> = known(&self.table.read());
+        known.map_or_else(|| ids.map(|id| self.get_or_create(topic, id)).collect(), Ok)
+    }
     pub fn all(&self) -> Vec<Arc<Queue>> {
         self.table.read().topics.values().flat_map(|queues| queues.values().cloned()).collect()
     }

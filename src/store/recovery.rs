@@ -18,6 +18,7 @@ use super::queue::{Entry, Queue};
 use super::queues::Queues;
 use super::scan::scan;
 use super::segments::{OpenFiles, Reach, Segments};
+use crate::clock::EpochMillis;
 use crate::config::StoreConfig;
 use crate::disk::{Disk, raise_descriptor_limit};
 use crate::message::properties::LIGHT_OFFSETS;
@@ -49,15 +50,18 @@ pub fn recover(
     } else if checkpoint.mark.end > files_end {
         return Err(OpenError::MissingLogFile(files_end));
     }
-    ownership.mark_running()?;
 
     let resumed = is_ours && resume_queues(&parts, &checkpoint)?;
-    let queued_until = match resumed {
-        true => checkpoint.mark.end,
-        false if is_ours => parts.log.start,
-        false => find_javas_queues(&parts, ownership.stopped_cleanly, files_end)?,
+    let durable = if is_ours {
+        checkpoint.mark.end
+    } else {
+        javas_durable_file(&parts, ownership.stopped_cleanly, files_end)?
     };
-    let durable = if is_ours { checkpoint.mark.end } else { 0 };
+    let queued_until = match resumed {
+        true => durable,
+        false if is_ours => parts.log.start,
+        false => find_javas_queues(&parts, ownership.stopped_cleanly, durable, files_end)?,
+    };
     let mut replay = Replay { parts: &parts, checkpoint: &checkpoint, files_end, durable, resumed };
     let mut outcome = replay.run(queued_until)?;
     if outcome.found_gap && queued_until > parts.log.start {
@@ -65,6 +69,8 @@ pub fn recover(
         outcome = replay.run(parts.log.start)?;
     }
     let (mark, resumed) = (outcome.mark, replay.resumed);
+    // Only now, so that a start that is refused does not make the last stop look unclean.
+    ownership.mark_running()?;
 
     if !(resumed && ownership.stopped_cleanly) {
         parts.log.files.cut(mark.end)?;
@@ -144,8 +150,7 @@ fn open_parts(
 /// Java has run since our last checkpoint, so only the log up to there is known to be ours, and
 /// only if Java did not cut into it.
 fn end_our_range(log: &mut CommitLog, mark: Mark, files_end: LogOffset) {
-    let last = log.record_at(mark.last_record, files_end, Reach::Disk).unwrap_or_default();
-    let intact = Record::parse(&last).is_ok_and(|record| record.store_ms == mark.last_ms);
+    let intact = store_time(log, mark.last_record, files_end) == Some(mark.last_ms);
     log.sealed.iter_mut().for_each(|range| range.end = range.end.min(mark.end));
     log.sealed.retain(|range| intact && !range.is_empty());
 }
@@ -185,34 +190,48 @@ fn resume_queues(parts: &Parts, checkpoint: &Checkpoint) -> Result<bool, OpenErr
     Ok(true)
 }
 
+fn store_time(log: &CommitLog, offset: LogOffset, files_end: LogOffset) -> Option<EpochMillis> {
+    let bytes = log.record_at(offset, files_end, Reach::Disk).ok()?;
+    Record::parse(&bytes).ok().map(|record| record.store_ms)
+}
+
+/// The start of the last log file that a Java broker is known to have begun syncing. A bad record
+/// before it is damage, and not the log's end.
+fn javas_durable_file(
+    parts: &Parts,
+    stopped_cleanly: bool,
+    files_end: LogOffset,
+) -> io::Result<LogOffset> {
+    let log = &parts.log;
+    let safe_ms = match stopped_cleanly {
+        true => EpochMillis::MAX,
+        false => load_java_time(&*parts.disk, &parts.config.root)?
+            .saturating_sub(JAVA_CHECKPOINT_SLACK_MS),
+    };
+    let bases: Vec<_> = (log.start..files_end).step_by(log.files.file_bytes() as usize).collect();
+    Ok(bases
+        .into_iter()
+        .rfind(|&base| store_time(log, base, files_end).is_some_and(|time| time <= safe_ms))
+        .unwrap_or(log.start))
+}
+
 /// How far the queues that a Java broker left are complete.
 fn find_javas_queues(
     parts: &Parts,
     stopped_cleanly: bool,
+    durable: LogOffset,
     files_end: LogOffset,
 ) -> Result<LogOffset, OpenError> {
-    let log = &parts.log;
-    let mut last_queued = None;
+    let (log, mut last_queued) = (&parts.log, None);
     for (topic, id) in parts.queues.list_directories()? {
         let last = queue(parts, &topic, id)?.restore_from_files(log.start..LogOffset::MAX)?;
         last_queued = last_queued.max(last.map(|entry| entry.log_offset));
     }
-    let store_ms = |offset: LogOffset| {
-        let bytes = log.record_at(offset, files_end, Reach::Disk).ok()?;
-        Record::parse(&bytes).ok().map(|record| record.store_ms)
-    };
-    let Some(last_queued) = last_queued else { return Ok(log.start) };
-    if stopped_cleanly && store_ms(last_queued).is_some() {
-        return Ok(last_queued);
-    }
-    let safe_ms = load_java_time(&*parts.disk, &parts.config.root)? - JAVA_CHECKPOINT_SLACK_MS;
-    let bases: Vec<_> = (log.start..files_end.min(last_queued + 1))
-        .step_by(log.files.file_bytes() as usize)
-        .collect();
-    Ok(bases
-        .into_iter()
-        .rfind(|&base| store_ms(base).is_some_and(|time| time <= safe_ms))
-        .unwrap_or(log.start))
+    Ok(match last_queued {
+        None => log.start,
+        Some(last) if stopped_cleanly && store_time(log, last, files_end).is_some() => last,
+        Some(last) => durable.min(log.files.file_around(last).start),
+    })
 }
 
 struct Replay<'a> {
@@ -246,7 +265,7 @@ impl Replay<'_> {
         } else {
             queued_until.min(last_indexed.unwrap_or(0).max(log.start))
         };
-        if from == log.start && from < self.durable {
+        if from == log.start && from < self.durable && self.checkpoint.mark.end > 0 {
             tracing::warn!("queue or index files are missing; rebuilding them from the whole log");
         }
 

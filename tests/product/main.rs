@@ -7,5 +7,6 @@ mod connections;
 mod crash;
 mod durability;
 mod layering;
+mod parked;
 mod store;
 mod wire;

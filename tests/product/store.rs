@@ -210,6 +210,24 @@ async fn a_flipped_bit_is_not_taken_for_the_end_of_the_log() {
 }
 
 #[tokio::test]
+async fn damage_in_a_log_that_is_not_known_as_ours_does_not_cut_it_either() {
+    let home = tempdir().unwrap();
+    let running = open(home.path());
+    for body in 0..3 {
+        running.put("T", 0, "k", &[body; 3000]).await;
+    }
+    running.stop().await;
+    for ours in ["boostermq", "consumequeue"] {
+        fs::remove_dir_all(home.path().join("store").join(ours)).unwrap();
+    }
+    overwrite(log_file(home.path(), 4096), 2000, &[9]);
+
+    for _again in 0..2 {
+        assert!(matches!(try_open(home.path(), ""), Err(OpenError::Damaged { offset: 4096, .. })));
+    }
+    assert!(log_file(home.path(), 8192).exists());
+}
+#[tokio::test]
 async fn a_damaged_record_stops_its_queue_and_no_other() {
     let home = tempdir().unwrap();
     let running = open(home.path());

@@ -29,7 +29,7 @@ use crate::protocol::pop::{
 };
 use crate::protocol::{Frame, Refusal, response};
 use crate::remoting::Answer;
-use crate::store::{Found, Limits, Store};
+use crate::store::{Found, Limits, Queue, Store};
 
 const MAX_MESSAGES: usize = 32;
 pub const MAX_INVISIBLE_MS: i64 = 365 * 86_400_000;
@@ -39,6 +39,8 @@ const LATENESS_LIMIT_MS: i64 = 500;
 const MAX_ENTRIES_EXAMINED: usize = 16_000;
 /// A notification that finds no match this far ahead says yes, and leaves the rest to a pop.
 const MAX_ENTRIES_FORESEEN: usize = 64;
+/// In queues beyond these, the count of remaining messages includes those just popped.
+const MAX_QUEUES_COUNTED: usize = 16;
 /// The poll at the front of a line may be stuck behind a client that does not read.
 const LOOK_ANYWAY: Duration = Duration::from_secs(1);
 
@@ -217,7 +219,7 @@ impl Popper {
             let lanes = self.lanes(poll)?;
             let changes: Vec<_> = lanes
                 .iter()
-                .map(|(lane, _)| lane.queue.changed())
+                .map(|(queue, _)| queue.changed())
                 .chain([place.line.unblocked.notified()])
                 .map(Box::pin)
                 .collect();
@@ -238,7 +240,7 @@ impl Popper {
     }
 
     /// The queues to read, in this request's order.
-    fn lanes(&self, poll: &Poll) -> Result<Vec<(Lane, PopSource)>, Refusal> {
+    fn lanes(&self, poll: &Poll) -> Result<Vec<(Arc<Queue>, PopSource)>, Refusal> {
         let (group, topic) = self.access.to_read(
             &poll.group,
             &poll.topic,
@@ -256,15 +258,12 @@ impl Popper {
         let mut lanes = Vec::new();
         let mut add = |name: &str, ids: std::ops::Range<u32>, source| {
             let first = lanes.len();
-            for id in ids.clone() {
-                lanes.push((
-                    Lane {
-                        queue: self.store.queue_or_create(name, id)?,
-                        group: Arc::clone(&poll.group),
-                    },
-                    source,
-                ));
-            }
+            lanes.extend(
+                self.store
+                    .queues_or_create(name, ids.clone())?
+                    .into_iter()
+                    .map(|queue| (queue, source)),
+            );
             if !by_priority {
                 lanes[first..].rotate_left(fastrand::usize(..ids.len().max(1)));
             } else if self.config.higher_queue_first {
@@ -311,7 +310,7 @@ impl Popper {
         Ok(lanes)
     }
 
-    async fn look(&self, poll: &Poll, lanes: &[(Lane, PopSource)]) -> Result<Look, Refusal> {
+    async fn look(&self, poll: &Poll, lanes: &[(Arc<Queue>, PopSource)]) -> Result<Look, Refusal> {
         let revive_queue =
             if poll.orderly { ORDERLY } else { fastrand::u32(..self.config.revive_queues) };
         let receipt = Receipt {
@@ -321,11 +320,25 @@ impl Popper {
             revive_queue,
         };
         let mut look = Look { gathered: Gathered::new(receipt), ..Look::default() };
-        // A queue that has never had a message has none to give, and its position is 0 when it does.
-        for (lane, source) in lanes
-            .iter()
-            .filter(|(lane, source)| lane.queue.end() > 0 || *source == PopSource::Topic)
-        {
+        let stored = self.offsets.of_queues(&poll.topic, &poll.group);
+        for (index, (queue, source)) in lanes.iter().enumerate() {
+            // A topic may have thousands of queues, so most must be dealt with at a glance.
+            let stored = stored
+                .get(queue.id() as usize)
+                .copied()
+                .flatten()
+                .filter(|_| *source == PopSource::Topic);
+            let is_past_counting =
+                look.gathered.count == poll.max_messages && index >= MAX_QUEUES_COUNTED;
+            if let Some(stored) = stored.filter(|stored| is_past_counting || *stored >= queue.end())
+            {
+                look.gathered.remaining += queue.end().saturating_sub(stored);
+                continue;
+            }
+            if queue.end() == 0 && *source != PopSource::Topic {
+                continue;
+            }
+            let lane = &Lane { queue: Arc::clone(queue), group: Arc::clone(&poll.group) };
             match self.look_in(poll, lane, *source, &mut look).await {
                 // What is claimed already must reach the client.
                 Err(refusal) if look.gathered.count == 0 => return Err(refusal),

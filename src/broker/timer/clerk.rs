@@ -199,10 +199,8 @@ impl Clerk {
         // A roll that has just fired may belong in the slot that is about to be passed over.
         let dropped =
             !self.fire(runtime, now)? && self.wheel.drop_finished(now, self.config.precision_ms);
-        if self.queue.end() == self.next_record || dropped {
-            let current = self.config.slot_around(now);
-            self.first_unfired = self.wheel.first().map_or(current, |slot| slot.time.min(current));
-        }
+        let current = self.config.slot_around(now);
+        self.first_unfired = self.wheel.first().map_or(current, |slot| slot.time.min(current));
         if dropped || self.next_record > filed_before {
             let oldest = if dropped && self.log_end > self.log.files.file_bytes() {
                 self.wheel.oldest_unit().unwrap_or(self.log_end)
