@@ -10,11 +10,28 @@
 
   <properties>
     <rocketmq.version>5.5.1</rocketmq.version>
-    <client.sources>src/client-5/java</client.sources>
+    <tools.version>${rocketmq.version}</tools.version>
+    <client>${rocketmq.version}</client>
+    <shared.sources>src/test/java</shared.sources>
+    <versioned.sources>src/client-5/java</versioned.sources>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
   <profiles>
+    <!-- Java's SQL92 evaluator, against which the broker's verdicts are checked. -->
+    <profile>
+      <id>client-5</id>
+      <activation>
+        <activeByDefault>true</activeByDefault>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-filter</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
     <profile>
       <id>client-4</id>
       <activation>
@@ -24,8 +41,54 @@
         </property>
       </activation>
       <properties>
-        <client.sources>src/client-4/java</client.sources>
+        <versioned.sources>src/client-4/java</versioned.sources>
       </properties>
+    </profile>
+    <!-- The starter, on the remoting client that it brings. -->
+    <profile>
+      <id>spring</id>
+      <properties>
+        <client>spring</client>
+        <rocketmq.version>5.3.2</rocketmq.version>
+        <tools.version>5.3.3</tools.version>
+        <shared.sources>src/test/java/boostermq/support</shared.sources>
+        <versioned.sources>src/client-5/java/boostermq/support</versioned.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-spring-boot-starter</artifactId>
+          <version>2.3.6</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <!-- The gRPC client. The remoting client beside it only makes topics and groups, and looks on. -->
+    <profile>
+      <id>grpc</id>
+      <properties>
+        <client>grpc</client>
+        <shared.sources>src/test/java/boostermq/support</shared.sources>
+        <versioned.sources>src/client-5/java/boostermq/support</versioned.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client-java</artifactId>
+          <version>5.2.2</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-tools</artifactId>
+          <version>${tools.version}</version>
+          <exclusions>
+            <!-- The gRPC client has other classes of the same names. -->
+            <exclusion>
+              <groupId>org.apache.rocketmq</groupId>
+              <artifactId>rocketmq-proto</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+      </dependencies>
     </profile>
   </profiles>
 
@@ -38,7 +101,7 @@
     <dependency>
       <groupId>org.apache.rocketmq</groupId>
       <artifactId>rocketmq-tools</artifactId>
-      <version>${rocketmq.version}</version>
+      <version>${tools.version}</version>
     </dependency>
     <dependency>
       <groupId>org.junit.jupiter</groupId>
@@ -53,7 +116,7 @@
   </dependencies>
 
   <build>
-    <directory>target/${rocketmq.version}</directory>
+    <directory>target/${client}</directory>
     <plugins>
       <plugin>
         <artifactId>maven-resources-plugin</artifactId>
@@ -78,8 +141,9 @@
               <release>17</release>
               <proc>none</proc>
               <compileSourceRoots>
-                <root>${project.basedir}/src/test/java</root>
-                <root>${project.basedir}/${client.sources}</root>
+                <root>${project.basedir}/${shared.sources}</root>
+                <root>${project.basedir}/${versioned.sources}</root>
+                <root>${project.basedir}/src/${client}/java</root>
               </compileSourceRoots>
               <compilerArgs>
                 <arg>-Xlint:all</arg>

@@ -29,6 +29,20 @@
     </dependency>
   </dependencies>
 
+  <profiles>
+    <!-- Apart, because 4.x has no proxy. -->
+    <profile>
+      <id>proxy</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-proxy</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+
   <build>
     <plugins>
       <plugin>

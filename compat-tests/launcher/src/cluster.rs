@@ -18,7 +18,6 @@ use crate::server::{Host, Maker, Role, Server, Signal, Spec};
 /// Generous, because several JVMs may be starting on two busy cores.
 const PATIENCE: Duration = Duration::from_secs(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const BOOT_LINE: &str = "boot success";
 const TAIL_LINES: usize = 30;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -55,6 +54,7 @@ impl<H: Host> Cluster<H> {
         let maker = match role {
             Role::Namesrv => self.makers.namesrv,
             Role::Broker => self.makers.broker,
+            Role::Proxy => Maker::Java,
         };
         let spec = Spec::new(role, maker, settings)?;
         let id = self.last_id.get() + 1;
@@ -63,6 +63,7 @@ impl<H: Host> Cluster<H> {
         let address = server.address();
         let member = Rc::new(Mutex::new(Member {
             name: format!("{role} {id} ({maker}, {address})"),
+            role,
             maker,
             server,
             state: State::Down,
@@ -124,6 +125,7 @@ enum State {
 
 struct Member<S> {
     name: String,
+    role: Role,
     maker: Maker,
     server: S,
     state: State,
@@ -133,7 +135,8 @@ struct Member<S> {
 impl<S: Server> Member<S> {
     async fn boot(&mut self) -> Result<()> {
         ensure!(self.state == State::Down, "{} is not stopped", self.name);
-        let earlier_boots = self.server.log().await?.matches(BOOT_LINE).count();
+        let boot_line = self.role.boot_line();
+        let earlier_boots = self.server.log().await?.matches(boot_line).count();
         self.server.start().await?;
         let booted = async {
             loop {
@@ -143,7 +146,7 @@ impl<S: Server> Member<S> {
                 if let Some(code) = exit_code {
                     bail!("exited with {code}: {}", tail(&log));
                 }
-                if log.matches(BOOT_LINE).count() > earlier_boots {
+                if log.matches(boot_line).count() > earlier_boots {
                     return Ok(());
                 }
                 sleep(POLL_INTERVAL).await;

@@ -5,6 +5,7 @@
 //! ```text
 //! start-namesrv [key=value ...]    ok <id> <host:port>
 //! start-broker  [key=value ...]    ok <id> <host:port>
+//! start-proxy   [key=value ...]    ok <id> <host:port>
 //! stop | kill | resume | remove <id>    ok
 //! ```
 //!
@@ -65,6 +66,7 @@ async fn execute(request: &str, cluster: &Cluster<impl Host>) -> Result<String> 
     match words.as_slice() {
         ["start-namesrv", settings @ ..] => return start(Role::Namesrv, settings).await,
         ["start-broker", settings @ ..] => return start(Role::Broker, settings).await,
+        ["start-proxy", settings @ ..] => return start(Role::Proxy, settings).await,
         ["stop", id] => cluster.end(parse(id)?, Signal::Terminate).await?,
         ["kill", id] => cluster.end(parse(id)?, Signal::Kill).await?,
         ["resume", id] => cluster.resume(parse(id)?).await?,

@@ -10,8 +10,9 @@ use crate::server::{Role, SETTINGS_FILE};
 
 /// Packages whose internals the broker uses to unmap its files.
 const OPENED_PACKAGES: [&str; 4] = ["java.nio", "sun.nio.ch", "jdk.internal.ref", "java.lang"];
+const PROXY_VERSION: &str = "5.5.1";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct JavaServers {
     version: String,
     pub lib: PathBuf,
@@ -19,8 +20,17 @@ pub struct JavaServers {
 
 impl JavaServers {
     pub fn fetch(version: &str) -> Result<Self> {
+        Self::fetch_with(version, None)
+    }
+
+    pub fn fetch_proxy() -> Result<Self> {
+        Self::fetch_with(PROXY_VERSION, Some("proxy"))
+    }
+
+    fn fetch_with(version: &str, extra: Option<&str>) -> Result<Self> {
         let output = Command::new(repository().join("scripts/java-servers"))
             .arg(version)
+            .args(extra)
             .stderr(Stdio::inherit())
             .output()
             .context("cannot run scripts/java-servers")?;
@@ -33,9 +43,10 @@ impl JavaServers {
 
     /// The arguments that follow `java`.
     pub fn arguments(&self, role: Role, home: &Path) -> Vec<String> {
-        let main_class = match role {
-            Role::Namesrv => "org.apache.rocketmq.namesrv.NamesrvStartup",
-            Role::Broker => "org.apache.rocketmq.broker.BrokerStartup",
+        let command: &[&str] = match role {
+            Role::Namesrv => &["org.apache.rocketmq.namesrv.NamesrvStartup", "-c"],
+            Role::Broker => &["org.apache.rocketmq.broker.BrokerStartup", "-c"],
+            Role::Proxy => &["org.apache.rocketmq.proxy.ProxyStartup", "-pm", "cluster", "-pc"],
         };
         let (home, log_settings) = (home.display(), log_settings_path(role));
         let mut arguments = OPENED_PACKAGES
@@ -52,10 +63,9 @@ impl JavaServers {
             format!("-Drmq.logback.configurationFile={home}/{log_settings}"),
             "-cp".to_owned(),
             format!("{}/*", self.lib.display()),
-            main_class.to_owned(),
-            "-c".to_owned(),
-            format!("{home}/{SETTINGS_FILE}"),
         ]);
+        arguments.extend(command.iter().map(|&word| word.to_owned()));
+        arguments.push(format!("{home}/{SETTINGS_FILE}"));
         arguments
     }
 
@@ -69,6 +79,8 @@ impl JavaServers {
   <appender name="out" class="{relocation}ch.qos.logback.core.ConsoleAppender">
     <encoder><pattern>%d %p %t - %m%n</pattern></encoder>
   </appender>
+  <!-- It prints a stack trace for each message that an SQL92 filter cannot read. -->
+  <logger name="RocketmqFilter" level="OFF"/>
   <root level="WARN"><appender-ref ref="out"/></root>
 </configuration>
 "#

@@ -1,8 +1,9 @@
 //! `compat` runs the stock-client scenarios against clusters that it starts on their request.
 //!
-//! `scenarios` runs the JVM, whose requests reach `control`. That drives `cluster`, which keeps
+//! `scenarios` runs a `client`'s tests, whose requests reach `control`. That drives `cluster`, which keeps
 //! servers on a `server::Host`: `processes` or `containers`.
 
+mod client;
 mod cluster;
 mod containers;
 mod control;

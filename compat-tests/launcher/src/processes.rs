@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use crate::java::JavaServers;
-use crate::server::{Host, Maker, SETTINGS_FILE, Server, Signal, Spec};
+use crate::server::{Host, Maker, Role, SETTINGS_FILE, Server, Signal, Spec};
 
 const LOG_FILE: &str = "output.log";
 
@@ -50,7 +50,10 @@ impl Host for Processes {
         let (program, arguments) = match spec.maker {
             Maker::Ours => (self.binary.clone(), spec.our_arguments(&home)),
             Maker::Java => {
-                let java = self.java.as_ref().context("no Java servers were fetched")?;
+                let java = match spec.role {
+                    Role::Proxy => JavaServers::fetch_proxy()?,
+                    _ => self.java.clone().context("no Java servers were fetched")?,
+                };
                 let (path, text) = java.log_settings(spec.role);
                 fs::write(home.join(path), text)?;
                 ("java".into(), java.arguments(spec.role, &home))

@@ -1,4 +1,4 @@
-//! Runs the JUnit scenarios in a JVM of their own.
+//! Runs one client's scenarios in a process of their own.
 
 use std::net::SocketAddr;
 use std::process::Stdio;
@@ -6,56 +6,39 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
-use tokio::process::Command;
 use tokio::time::timeout;
 
+use crate::client::Client;
 use crate::cluster::Makers;
-use crate::repository;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Debug, clap::Args)]
 pub struct Scenarios {
-    /// Version of the stock Java client
-    #[arg(long, default_value = "5.5.1", value_name = "VERSION")]
-    client: String,
-    /// Run only the scenario classes whose name contains a match
-    #[arg(long, value_name = "REGEX")]
+    /// The stock client whose scenarios to run
+    #[arg(long, default_value = "5.5.1")]
+    client: Client,
+    /// Run only the matching JUnit classes or Go tests (a regex), or pytest tests (as its -k)
+    #[arg(long, value_name = "PATTERN")]
     only: Option<String>,
 }
 
 impl Scenarios {
-    /// Cancelling this kills the JVM.
+    /// Cancelling this kills the process.
     pub async fn run(&self, control: SocketAddr, makers: Makers) -> Result<()> {
-        let client = &self.client;
-        let built = repository().join("compat-tests/scenarios/target").join(client);
-        ensure!(
-            built.join("test-classes").is_dir(),
-            "build the scenarios first: \
-             mvn -q -f compat-tests/scenarios/pom.xml -Drocketmq.version={client} package"
-        );
-        let built = built.display();
         let only = self.only.as_deref().unwrap_or_default();
+        // Clients keep their logs and broadcast offsets in the home.
         let home = TempDir::with_prefix("compat-client-")?;
-
-        let mut jvm = Command::new("java")
-            .arg("-XX:TieredStopAtLevel=1")
-            .arg(format!("-Duser.home={}", home.path().display()))
-            .arg(format!("-Dcompat.control={control}"))
-            .arg(format!("-Dcompat.broker={}", makers.broker))
-            .arg(format!("-Dcompat.namesrv={}", makers.namesrv))
-            .arg(format!("-Dcompat.client={client}"))
-            .args(["-cp", &format!("{built}/test-classes:{built}/lib/*")])
-            .args(["org.junit.platform.console.ConsoleLauncher", "execute"])
-            .args(["--scan-classpath", "--fail-if-no-tests"])
-            .args(["--disable-banner", "--disable-ansi-colors"])
-            .arg(format!("--include-classname=(?=.*(?:{only})).*Scenarios"))
+        let mut process = self
+            .client
+            .command(control, makers, only, home.path())?
+            .env("HOME", home.path())
             .env_remove("NAMESRV_ADDR")
             .stdin(Stdio::null())
             .kill_on_drop(true)
             .spawn()
-            .context("cannot run java")?;
-        let status = timeout(TIME_LIMIT, jvm.wait())
+            .context("cannot run the scenarios")?;
+        let status = timeout(TIME_LIMIT, process.wait())
             .await
             .with_context(|| format!("the scenarios took more than {TIME_LIMIT:?}"))??;
         ensure!(status.success(), "the scenarios failed ({status})");

@@ -14,6 +14,18 @@ pub const SETTINGS_FILE: &str = "server.conf";
 pub enum Role {
     Namesrv,
     Broker,
+    /// RocketMQ's gRPC proxy, in cluster mode. Always Java's.
+    Proxy,
+}
+
+impl Role {
+    /// What a server prints once it serves.
+    pub fn boot_line(self) -> &'static str {
+        match self {
+            Self::Namesrv | Self::Broker => "boot success",
+            Self::Proxy => "startup successfully",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -68,10 +80,10 @@ impl Spec {
                 pair.split_once('=').with_context(|| format!("{pair:?} is not key=value"))?;
             settings.insert(key.to_owned(), value.to_owned());
         }
-        // Without it a broker would look for a nameserver outside the test.
+        // Without it a server would look for a nameserver outside the test.
         ensure!(
             role == Role::Namesrv || settings.contains_key("namesrvAddr"),
-            "a broker needs namesrvAddr"
+            "a {role} needs namesrvAddr"
         );
         Ok(Self { role, maker, settings })
     }
@@ -98,6 +110,14 @@ impl Spec {
                     ("maxIndexNum", "40000"),
                 ]);
             }
+            Role::Proxy => {
+                placement = vec![
+                    ("grpcServerPort", address.port().to_string()),
+                    ("remotingListenPort", (address.port() + 1).to_string()),
+                    ("localServeAddr", ip.clone()),
+                    ("remotingAccessAddr", ip),
+                ];
+            }
         }
         for (key, value) in &self.settings {
             settings.insert(key, value);
@@ -105,6 +125,10 @@ impl Spec {
         for (key, value) in &placement {
             let given = settings.insert(key, value);
             ensure!(given.is_none(), "{key} is the launcher's to set");
+        }
+        if self.role == Role::Proxy {
+            // JSON, whose reader takes numbers and booleans as strings too.
+            return Ok(format!("{settings:?}\n"));
         }
         let lines = settings.iter().map(|(key, value)| format!("{key}={value}\n"));
         Ok(lines.collect())
@@ -122,6 +146,7 @@ impl fmt::Display for Role {
         formatter.write_str(match self {
             Self::Namesrv => "namesrv",
             Self::Broker => "broker",
+            Self::Proxy => "proxy",
         })
     }
 }

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, KillContainerOptions, ListContainersOptions, LogsOptions,
@@ -66,6 +66,7 @@ impl Host for Containers {
         let address = SocketAddr::from(match spec.role {
             Role::Namesrv => (ip, 9876),
             Role::Broker => (ip, 10911),
+            Role::Proxy => bail!("the proxy runs only as a process"),
         });
         let home = Path::new(VOLUME).join(HOME);
         let settings = spec.settings_file(address, &home)?;

@@ -10,10 +10,14 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
 
-/** A nameserver or broker that the launcher runs for us, steered through its control port. */
+/** A nameserver, broker or proxy that the launcher runs for us, steered through its control port. */
 public record Server(String id, String address) implements AutoCloseable {
     public static Server nameserver(String... settings) {
         return start("start-namesrv", List.of(settings));
+    }
+
+    public static Server proxy(String... settings) {
+        return start("start-proxy", List.of(settings));
     }
 
     static Server broker(List<String> settings) {

@@ -80,6 +80,10 @@ public final class Shared {
         return 1000L * DELAY_SECONDS.get(level - 1);
     }
 
+    static void closeAtEnd(Runnable close) {
+        STOPS.push(close);
+    }
+
     static void close() {
         STOPS.forEach(Runnable::run);
     }
