@@ -68,7 +68,7 @@ public final class Listeners {
     public static class Traced extends Recorder {}
 
     @RocketMQMessageListener(topic = "questions", consumerGroup = "questions", replyTimeout = 40_000)
-    public static class Answering implements RocketMQReplyListener<String, String> {
+    public static class Answering implements RocketMQReplyListener<String, String>, QuickHeartbeats {
         @Override
         public String onMessage(String question) {
             return "answer to " + question;

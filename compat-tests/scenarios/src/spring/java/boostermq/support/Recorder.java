@@ -11,7 +11,7 @@ import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.spring.core.RocketMQListener;
 
 /** A listener that keeps what it is handed, in order of arrival. */
-public abstract class Recorder implements RocketMQListener<MessageExt> {
+public abstract class Recorder implements RocketMQListener<MessageExt>, QuickHeartbeats {
     private final List<MessageExt> messages = new CopyOnWriteArrayList<>();
     private final Map<String, Long> arrivals = new ConcurrentHashMap<>();
 
