@@ -1,6 +1,7 @@
 //! A tree applied to a message. Logic has three values, runs from left to right, and stops early.
 
 use std::cmp::Ordering;
+use std::str::FromStr;
 
 use super::expression::{Expression, Number, Order, Search};
 use crate::message::Properties;
@@ -136,22 +137,43 @@ fn compare(left: Value<'_>, right: Value<'_>) -> Result<Ordering, Unconvertible>
 
 fn convert(text: &str, like: Number) -> Result<Number, Unconvertible> {
     match like {
-        Number::Int(_) => text.parse().map(Number::Int).map_err(|_| Unconvertible),
-        Number::Long(_) => text.parse().map(Number::Long).map_err(|_| Unconvertible),
+        Number::Int(_) => whole(text).map(Number::Int),
+        Number::Long(_) => whole(text).map(Number::Long),
         Number::Double(_) => double(text),
     }
 }
 
-/// The decimal forms of Java's `Double.valueOf`.
+/// Java reads the digits of every script in a whole number. These are their zeros.
+const ZEROS: [u32; 36] = [
+    0x0660, 0x06F0, 0x07C0, 0x0966, 0x09E6, 0x0A66, 0x0AE6, 0x0B66, 0x0BE6, 0x0C66, 0x0CE6, 0x0D66,
+    0x0DE6, 0x0E50, 0x0ED0, 0x0F20, 0x1040, 0x1090, 0x17E0, 0x1810, 0x1946, 0x19D0, 0x1A80, 0x1A90,
+    0x1B50, 0x1BB0, 0x1C40, 0x1C50, 0xA620, 0xA8D0, 0xA900, 0xA9D0, 0xA9F0, 0xAA50, 0xABF0, 0xFF10,
+];
+
+fn whole<T: FromStr>(text: &str) -> Result<T, Unconvertible> {
+    let to_ascii = |character: char| {
+        let digit = |zero: &u32| char::from_digit(u32::from(character).checked_sub(*zero)?, 10);
+        ZEROS.iter().find_map(digit).unwrap_or(character)
+    };
+    if text.is_ascii() {
+        text.parse()
+    } else {
+        text.chars().map(to_ascii).collect::<String>().parse()
+    }
+    .map_err(|_| Unconvertible)
+}
+
+/// The forms of Java's `Double.valueOf`.
 fn double(text: &str) -> Result<Number, Unconvertible> {
     let text = text.trim_matches(|character| character <= ' ');
+    let digits = text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text);
     let number = match text.strip_prefix(['+', '-']).unwrap_or(text) {
-        "NaN" => Ok(f64::NAN),
-        "Infinity" => text.parse(),
-        unsigned if unsigned.starts_with(|first: char| first.is_alphabetic()) => {
-            return Err(Unconvertible);
-        }
-        _ => text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text).parse(),
+        "NaN" => Some(f64::NAN),
+        "Infinity" => text.parse().ok(),
+        unsigned if unsigned.starts_with(|first: char| first.is_alphabetic()) => None,
+        // Only a hexadecimal number has a binary exponent, and it must.
+        unsigned if unsigned.contains(['p', 'P']) => hexfloat2::parse(digits).ok(),
+        _ => digits.parse().ok(),
     };
-    number.map(Number::Double).map_err(|_| Unconvertible)
+    number.map(Number::Double).ok_or(Unconvertible)
 }

@@ -55,6 +55,8 @@ public final class Clients implements AutoCloseable {
         adopt(consumer, consumer::shutdown);
         // The group's retry topic appears only after the first heartbeat.
         consumer.setPollNameServerInterval(1000);
+        // The client drops a heartbeat that meets another, and would then wait 30 s for the next.
+        consumer.setHeartbeatBrokerInterval(1000);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setConsumeThreadMin(2);
         consumer.setConsumeThreadMax(2);
