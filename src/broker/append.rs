@@ -80,6 +80,13 @@ impl Appender {
             },
         )
     }
+
+    /// For new messages from producers.
+    pub fn admit(&self, batch: Batch) -> Result<Appended, AppendError> {
+        self.store.append(batch)
+    }
+
+    /// For records that follow from messages which are stored already.
     pub fn submit(&self, batch: Batch) -> Result<Appended, AppendError> {
         self.store.append(batch)
     }

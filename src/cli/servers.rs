@@ -79,7 +79,7 @@ fn start_namesrv(config: NamesrvConfig, settings: Settings) -> anyhow::Result<Na
 }
 
 async fn start_broker(config: BrokerConfig, settings: &Settings) -> anyhow::Result<Broker> {
-    for setting in config.settings_that_permit_loss() {
+    for setting in config.store.settings_that_permit_loss() {
         tracing::warn!("{setting}");
     }
     let (name, nameservers) =

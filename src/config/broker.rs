@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use super::{
-    ConfigError, Environment, FlushMode, ListenConfig, PopConfig, Settings, StoreConfig,
-    TimerConfig, TransactionConfig,
+    ConfigError, Environment, ListenConfig, PopConfig, Settings, StoreConfig, TimerConfig,
+    TransactionConfig,
 };
 use crate::message::names;
 
@@ -120,12 +120,6 @@ impl BrokerConfig {
                 .get("flushConsumerOffsetInterval", millis(5000))?
                 .max(millis(10)),
         })
-    }
-
-    /// Each setting in force that lets acknowledged messages be lost, with how.
-    pub fn settings_that_permit_loss(&self) -> Vec<&'static str> {
-        let async_flush = "flushDiskType=ASYNC_FLUSH: a power cut loses what was acknowledged since the last sync";
-        Vec::from_iter((self.store.flush == FlushMode::Async).then_some(async_flush))
     }
 }
 

@@ -65,6 +65,12 @@ impl StoreConfig {
             delay_levels: settings.get("messageDelayLevel", DelayLevels::default())?,
         })
     }
+
+    /// Each setting in force that lets acknowledged messages be lost, with how.
+    pub fn settings_that_permit_loss(&self) -> Vec<&'static str> {
+        let async_flush = "flushDiskType=ASYNC_FLUSH: a power cut loses what was acknowledged since the last sync";
+        Vec::from_iter((self.flush == FlushMode::Async).then_some(async_flush))
+    }
 }
 
 /// When a message is acknowledged and shown to consumers.

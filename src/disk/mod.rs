@@ -15,6 +15,14 @@ pub use json_file::JsonFile;
 pub use os::{OsDisk, raise_descriptor_limit};
 pub use table::Table;
 
+use crate::clock::EpochMillis;
+
+/// Whether an operation failed only for want of space or descriptors, and may be tried again.
+/// A failed sync never did: the kernel may have dropped the data, and would then report success.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::ResourceBusy)
+}
+
 /// Every error names its path. Nothing is durable until the file or directory is synced.
 pub trait Disk: Debug + Send + Sync {
     /// Opens an existing file to read and write.
@@ -22,6 +30,10 @@ pub trait Disk: Debug + Send + Sync {
     /// Opens a file, making it if needed. A shorter one grows to `len` with zeros.
     fn create(&self, path: &Path, len: u64) -> io::Result<Arc<dyn File>>;
     fn exists(&self, path: &Path) -> io::Result<bool>;
+    /// When a file was last written to.
+    fn modified(&self, path: &Path) -> io::Result<EpochMillis>;
+    /// Of the file system that holds `directory`.
+    fn space(&self, directory: &Path) -> io::Result<Space>;
     /// The names in a directory, sorted. A missing directory is empty.
     fn list(&self, directory: &Path) -> io::Result<Vec<String>>;
     fn create_directories(&self, directory: &Path) -> io::Result<()>;
@@ -31,6 +43,26 @@ pub trait Disk: Debug + Send + Sync {
     fn sync_directory(&self, directory: &Path) -> io::Result<()>;
     /// Syncs all that shares a file system with `directory`: one flush in place of thousands.
     fn sync_file_system(&self, directory: &Path) -> io::Result<()>;
+}
+
+/// Bytes, counted as `df` does: what only root may use is neither used nor available.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Space {
+    pub used: u64,
+    pub available: u64,
+}
+
+impl Space {
+    /// From 0 to 1.
+    pub fn used_ratio(self) -> f64 {
+        self.used as f64 / (self.used + self.available).max(1) as f64
+    }
+
+    /// How many more bytes bring the use to `percent`; negative once it is past that.
+    pub fn bytes_until(self, percent: u32) -> i64 {
+        ((self.used + self.available) / 100 * u64::from(percent)).cast_signed()
+            - self.used.cast_signed()
+    }
 }
 
 /// A stretch of a file.

@@ -1,7 +1,7 @@
 //! The real disk, on Linux.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, slice};
@@ -11,7 +11,8 @@ use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, ReadWriteFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Disk, File, Span};
+use super::{Disk, File, Space, Span};
+use crate::clock::EpochMillis;
 
 /// Below this many spans, a system call for each is cheaper than asking what is resident.
 const MIN_MAPPED_SPANS: usize = 4;
@@ -29,7 +30,12 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn context(self, action: &str, path: &Path) -> io::Result<T> {
         self.map_err(|error| {
             let error = error.into();
-            io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
+            let kind = match error.raw_os_error() {
+                Some(libc::EDQUOT) => ErrorKind::StorageFull,
+                Some(libc::EMFILE | libc::ENFILE) => ErrorKind::ResourceBusy,
+                _ => error.kind(),
+            };
+            io::Error::new(kind, format!("cannot {action} {}: {error}", path.display()))
         })
     }
 }
@@ -62,6 +68,19 @@ impl Disk for OsDisk {
         fs::exists(path).context("look for", path)
     }
 
+    fn modified(&self, path: &Path) -> io::Result<EpochMillis> {
+        let metadata = fs::metadata(path).context("look at", path)?;
+        Ok(metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000))
+    }
+
+    fn space(&self, directory: &Path) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(directory).context("measure", directory)?;
+        Ok(Space {
+            used: stats.f_blocks.saturating_sub(stats.f_bfree) * stats.f_frsize,
+            available: stats.f_bavail * stats.f_frsize,
+        })
+    }
+
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
         let entries = match fs::read_dir(directory) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -91,12 +110,15 @@ impl Disk for OsDisk {
     }
 
     fn sync_directory(&self, directory: &Path) -> io::Result<()> {
-        fs::File::open(directory).and_then(|handle| handle.sync_all()).context("sync", directory)
+        let handle = fs::File::open(directory).context("open", directory)?;
+        handle.sync_all().map_err(io::Error::other).context("sync", directory)
     }
 
     fn sync_file_system(&self, directory: &Path) -> io::Result<()> {
         let handle = fs::File::open(directory).context("open", directory)?;
-        rustix::fs::syncfs(handle).context("sync the file system of", directory)
+        rustix::fs::syncfs(handle)
+            .map_err(io::Error::other)
+            .context("sync the file system of", directory)
     }
 }
 
@@ -214,7 +236,7 @@ impl File for OsFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data().context("sync", &self.path)
+        self.file.sync_data().map_err(io::Error::other).context("sync", &self.path)
     }
 
     fn try_lock(&self) -> io::Result<bool> {

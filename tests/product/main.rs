@@ -8,5 +8,7 @@ mod crash;
 mod durability;
 mod layering;
 mod parked;
+mod peers;
+mod power;
 mod store;
 mod wire;

@@ -213,7 +213,7 @@ impl Sends {
         }
         let Staged { batch, requests, text, awaits_topics, .. } = std::mem::take(&mut self.staged);
         self.last_size = (batch.byte_len().min(1 << 20) + 256, requests.len());
-        let appended = self.sender.appender.submit(batch);
+        let appended = self.sender.appender.admit(batch);
         if appended.is_ok() && requests.iter().all(|request| request.envelope.reply().is_none()) {
             return None;
         }

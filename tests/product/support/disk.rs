@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 
-use boostermq::disk::{Disk, File, OsDisk, Span};
+use boostermq::disk::{Disk, File, OsDisk, Space, Span};
 
 #[derive(Debug, Default)]
 pub struct Switches {
@@ -58,6 +58,12 @@ impl Disk for TestDisk {
     }
     fn exists(&self, path: &Path) -> io::Result<bool> {
         OsDisk.exists(path)
+    }
+    fn modified(&self, path: &Path) -> io::Result<i64> {
+        OsDisk.modified(path)
+    }
+    fn space(&self, directory: &Path) -> io::Result<Space> {
+        OsDisk.space(directory)
     }
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
         OsDisk.list(directory)

@@ -1,0 +1,1 @@
+//! Power cuts, simulated under the disk seam.
