@@ -7,6 +7,7 @@ mod broker;
 mod environment;
 mod features;
 mod namesrv;
+mod retention;
 mod settings;
 mod store;
 
@@ -19,6 +20,7 @@ pub use broker::{
 pub use environment::Environment;
 pub use features::{PopConfig, TimerConfig, TransactionConfig};
 pub use namesrv::{NamesrvConfig, RoutingRules};
+pub use retention::RetentionConfig;
 pub use settings::{ConfigError, Settings};
 pub use store::{DelayLevels, FlushMode, StoreConfig};
 
