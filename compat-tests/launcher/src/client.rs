@@ -20,6 +20,8 @@ pub enum Client {
     Grpc,
     Go,
     Cpp,
+    /// Client 5.5.1, with the scenarios in which brokers change places on one store
+    Handover,
 }
 
 impl Client {
@@ -31,7 +33,7 @@ impl Client {
         home: &Path,
     ) -> Result<Command> {
         match self {
-            Self::Java4 | Self::Java5 | Self::Spring | Self::Grpc => {
+            Self::Java4 | Self::Java5 | Self::Spring | Self::Grpc | Self::Handover => {
                 self.junit(control, makers, only, home)
             }
             Self::Go => self.go_test(control, only),

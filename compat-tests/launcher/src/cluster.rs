@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::server::{Host, Maker, Role, Server, Signal, Spec};
+use crate::server::{Host, Maker, Program, Role, Server, Signal, Spec};
 
 /// Generous, because several JVMs may be starting on two busy cores.
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -56,15 +57,24 @@ impl<H: Host> Cluster<H> {
             Role::Broker => self.makers.broker,
             Role::Proxy => Maker::Java,
         };
-        let spec = Spec::new(role, maker, settings)?;
+        self.start_as(role, maker.into(), settings).await
+    }
+
+    pub async fn start_as(
+        &self,
+        role: Role,
+        program: Program,
+        settings: &[&str],
+    ) -> Result<(u32, SocketAddr)> {
+        let spec = Spec::new(role, program, settings)?;
         let id = self.last_id.get() + 1;
         self.last_id.set(id);
         let server = self.host.create(id, &spec).await?;
         let address = server.address();
         let member = Rc::new(Mutex::new(Member {
-            name: format!("{role} {id} ({maker}, {address})"),
+            id,
             role,
-            maker,
+            program: spec.program,
             server,
             state: State::Down,
             crashed: false,
@@ -76,6 +86,28 @@ impl<H: Host> Cluster<H> {
 
     pub async fn resume(&self, id: u32) -> Result<()> {
         self.member(id)?.lock().await.boot().await
+    }
+
+    pub async fn resume_as(&self, id: u32, program: Program) -> Result<()> {
+        let member = self.member(id)?;
+        let member = &mut *member.lock().await;
+        ensure!(member.state == State::Down, "{} is not stopped", member.name());
+        self.host.reassign(&mut member.server, member.role, &program)?;
+        member.program = program;
+        member.boot().await
+    }
+
+    /// Sends a signal that the server outlives.
+    pub async fn signal(&self, id: u32, signal: Signal) -> Result<()> {
+        self.member(id)?.lock().await.server.signal(signal).await
+    }
+
+    pub async fn settings_path(&self, id: u32) -> Result<PathBuf> {
+        self.member(id)?.lock().await.server.settings_path()
+    }
+
+    pub fn binary(&self) -> Result<&Path> {
+        self.host.binary()
     }
 
     pub async fn end(&self, id: u32, signal: Signal) -> Result<()> {
@@ -94,10 +126,10 @@ impl<H: Host> Cluster<H> {
             let mut member = member.lock().await;
             outcome = outcome.and(member.remove().await);
             if member.crashed {
-                outcome = outcome.and(Err(anyhow!("{} died unasked", member.name)));
+                outcome = outcome.and(Err(anyhow!("{} died unasked", member.name())));
             }
             if let State::Removed { log_tail } = &member.state {
-                tails += &format!("---- {}\n{log_tail}\n", member.name);
+                tails += &format!("---- {}\n{log_tail}\n", member.name());
             }
         }
         if outcome.is_err() {
@@ -124,43 +156,48 @@ enum State {
 }
 
 struct Member<S> {
-    name: String,
+    id: u32,
     role: Role,
-    maker: Maker,
+    program: Program,
     server: S,
     state: State,
     crashed: bool,
 }
 
 impl<S: Server> Member<S> {
+    fn name(&self) -> String {
+        format!("{} {} ({}, {})", self.role, self.id, self.program, self.server.address())
+    }
+
     async fn boot(&mut self) -> Result<()> {
-        ensure!(self.state == State::Down, "{} is not stopped", self.name);
+        ensure!(self.state == State::Down, "{} is not stopped", self.name());
         let boot_line = self.role.boot_line();
-        let earlier_boots = self.server.log().await?.matches(boot_line).count();
+        let earlier_runs = self.server.log().await?.len();
         self.server.start().await?;
         let booted = async {
             loop {
                 // In this order, so that the log of a server that has exited is whole.
                 let exit_code = self.server.exit_code().await?;
                 let log = self.server.log().await?;
+                let log = log.get(earlier_runs..).unwrap_or_default();
                 if let Some(code) = exit_code {
-                    bail!("exited with {code}: {}", tail(&log));
+                    bail!("exited with {code}: {}", tail(log));
                 }
-                if log.matches(boot_line).count() > earlier_boots {
+                if log.contains(boot_line) {
                     return Ok(());
                 }
                 sleep(POLL_INTERVAL).await;
             }
         };
-        patiently(booted).await.with_context(|| format!("{} did not boot", self.name))?;
+        patiently(booted).await.with_context(|| format!("{} did not boot", self.name()))?;
         self.state = State::Up;
         Ok(())
     }
 
     async fn end(&mut self, signal: Signal) -> Result<()> {
-        ensure!(self.state == State::Up, "{} is not running", self.name);
+        ensure!(self.state == State::Up, "{} is not running", self.name());
         self.notice_crash().await?;
-        ensure!(self.state == State::Up, "{} had died already", self.name);
+        ensure!(self.state == State::Up, "{} had died already", self.name());
         self.state = State::Down;
         self.server.signal(signal).await?;
         let exited = async {
@@ -172,10 +209,10 @@ impl<S: Server> Member<S> {
             }
         };
         let code =
-            patiently(exited).await.with_context(|| format!("{} did not exit", self.name))?;
+            patiently(exited).await.with_context(|| format!("{} did not exit", self.name()))?;
         // A JVM reports the signal even after a clean stop.
-        if let (Maker::Ours, Signal::Terminate) = (self.maker, signal) {
-            ensure!(code == 0, "{} stopped with exit code {code}", self.name);
+        if let (Program::Ours, Signal::Terminate) = (&self.program, signal) {
+            ensure!(code == 0, "{} stopped with exit code {code}", self.name());
         }
         Ok(())
     }

@@ -6,11 +6,16 @@
 //! start-namesrv [key=value ...]    ok <id> <host:port>
 //! start-broker  [key=value ...]    ok <id> <host:port>
 //! start-proxy   [key=value ...]    ok <id> <host:port>
-//! stop | kill | resume | remove <id>    ok
+//! start-broker-as <program> [key=value ...]    ok <id> <host:port>
+//! stop | kill | freeze | thaw | resume | remove <id>    ok
+//! resume-as <id> <program>    ok
+//! settings-file <id>    ok <path>
+//! binary    ok <path>
 //! ```
 //!
-//! A failure is answered with `error <text>`.
+//! A program is `ours` or a version of the Java servers. A failure is answered with `error <text>`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,7 +25,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use crate::cluster::Cluster;
-use crate::server::{Host, Role, Signal};
+use crate::server::{Host, Program, Role, Signal};
 
 const MAX_REQUEST_BYTES: u64 = 64 * 1024;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,19 +62,31 @@ async fn read_request(stream: &mut TcpStream) -> Result<String> {
 }
 
 async fn execute(request: &str, cluster: &Cluster<impl Host>) -> Result<String> {
-    let start = async |role, settings| {
-        let (id, address) = cluster.start(role, settings).await?;
-        Ok(format!("ok\t{id}\t{address}"))
-    };
+    let started = |(id, address)| format!("ok\t{id}\t{address}");
+    let start = async |role, settings| cluster.start(role, settings).await.map(started);
+    let found = |path: &Path| Ok(format!("ok\t{}", path.display()));
     let parse = |id: &str| id.parse().with_context(|| format!("{id:?} is not an id"));
     let words: Vec<_> = request.split('\t').collect();
     match words.as_slice() {
         ["start-namesrv", settings @ ..] => return start(Role::Namesrv, settings).await,
         ["start-broker", settings @ ..] => return start(Role::Broker, settings).await,
         ["start-proxy", settings @ ..] => return start(Role::Proxy, settings).await,
+        ["start-broker-as", program, settings @ ..] => {
+            return cluster
+                .start_as(Role::Broker, Program::named(program), settings)
+                .await
+                .map(started);
+        }
+        ["settings-file", id] => return found(&cluster.settings_path(parse(id)?).await?),
+        ["binary"] => return found(cluster.binary()?),
         ["stop", id] => cluster.end(parse(id)?, Signal::Terminate).await?,
         ["kill", id] => cluster.end(parse(id)?, Signal::Kill).await?,
         ["resume", id] => cluster.resume(parse(id)?).await?,
+        ["resume-as", id, program] => {
+            cluster.resume_as(parse(id)?, Program::named(program)).await?
+        }
+        ["freeze", id] => cluster.signal(parse(id)?, Signal::Freeze).await?,
+        ["thaw", id] => cluster.signal(parse(id)?, Signal::Thaw).await?,
         ["remove", id] => cluster.remove(parse(id)?).await?,
         _ => bail!("unknown request {request:?}"),
     }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use crate::java::JavaServers;
-use crate::server::{Host, Maker, Role, SETTINGS_FILE, Server, Signal, Spec};
+use crate::server::{Host, Program, Role, SETTINGS_FILE, Server, Signal, Spec};
 
 const LOG_FILE: &str = "output.log";
 
@@ -34,6 +34,26 @@ impl Processes {
             ports: Ports::default(),
         })
     }
+
+    /// Also puts into `home` what the program needs there.
+    fn command_line(
+        &self,
+        role: Role,
+        program: &Program,
+        home: &Path,
+    ) -> Result<(PathBuf, Vec<String>)> {
+        let java = match (program, role) {
+            (Program::Ours, _) => return Ok((self.binary.clone(), role.our_arguments(home))),
+            (_, Role::Proxy) => JavaServers::fetch_proxy()?,
+            (Program::Java(Some(version)), _) => JavaServers::fetch(version)?,
+            (Program::Java(None), _) => {
+                self.java.clone().context("no Java servers were fetched")?
+            }
+        };
+        let (path, text) = java.log_settings(role);
+        fs::write(home.join(path), text)?;
+        Ok(("java".into(), java.arguments(role, home)))
+    }
 }
 
 impl Host for Processes {
@@ -47,19 +67,17 @@ impl Host for Processes {
         fs::write(home.join(SETTINGS_FILE), settings)?;
         File::create(home.join(LOG_FILE))?;
 
-        let (program, arguments) = match spec.maker {
-            Maker::Ours => (self.binary.clone(), spec.our_arguments(&home)),
-            Maker::Java => {
-                let java = match spec.role {
-                    Role::Proxy => JavaServers::fetch_proxy()?,
-                    _ => self.java.clone().context("no Java servers were fetched")?,
-                };
-                let (path, text) = java.log_settings(spec.role);
-                fs::write(home.join(path), text)?;
-                ("java".into(), java.arguments(spec.role, &home))
-            }
-        };
+        let (program, arguments) = self.command_line(spec.role, &spec.program, &home)?;
         Ok(Process { program, arguments, address, home, child: None })
+    }
+
+    fn reassign(&self, server: &mut Process, role: Role, program: &Program) -> Result<()> {
+        (server.program, server.arguments) = self.command_line(role, program, &server.home)?;
+        Ok(())
+    }
+
+    fn binary(&self) -> Result<&Path> {
+        Ok(&self.binary)
     }
 
     async fn close(self) -> Result<()> {
@@ -86,6 +104,10 @@ impl Server for Process {
         self.address
     }
 
+    fn settings_path(&self) -> Result<PathBuf> {
+        Ok(self.home.join(SETTINGS_FILE))
+    }
+
     async fn start(&mut self) -> Result<()> {
         let log = File::options().append(true).open(self.home.join(LOG_FILE))?;
         let child = Command::new(&self.program)
@@ -109,6 +131,8 @@ impl Server for Process {
         let signal = match signal {
             Signal::Terminate => rustix::process::Signal::TERM,
             Signal::Kill => rustix::process::Signal::KILL,
+            Signal::Freeze => rustix::process::Signal::STOP,
+            Signal::Thaw => rustix::process::Signal::CONT,
         };
         Ok(kill_process(pid, signal)?)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -26,6 +26,12 @@ impl Role {
             Self::Proxy => "startup successfully",
         }
     }
+
+    /// The arguments that follow the `boostermq` binary.
+    pub fn our_arguments(self, home: &Path) -> Vec<String> {
+        let settings = home.join(SETTINGS_FILE).display().to_string();
+        vec![self.to_string(), "-c".to_owned(), settings]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -34,10 +40,36 @@ pub enum Maker {
     Java,
 }
 
+/// The program that a server runs.
+#[derive(Clone, Debug)]
+pub enum Program {
+    Ours,
+    /// Of this version, or else of the run's.
+    Java(Option<String>),
+}
+
+impl Program {
+    /// Reads `ours`, or a version of the Java servers.
+    pub fn named(name: &str) -> Self {
+        if name == "ours" { Self::Ours } else { Self::Java(Some(name.to_owned())) }
+    }
+}
+
+impl From<Maker> for Program {
+    fn from(maker: Maker) -> Self {
+        match maker {
+            Maker::Ours => Self::Ours,
+            Maker::Java => Self::Java(None),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Signal {
     Terminate,
     Kill,
+    Freeze,
+    Thaw,
 }
 
 /// A place that runs servers: this machine's processes, or a Docker engine.
@@ -47,6 +79,12 @@ pub trait Host {
     /// Gives a server its address, home and settings, without starting it.
     async fn create(&self, id: u32, spec: &Spec) -> Result<Self::Server>;
 
+    /// Makes a server that is down run `program` from its next start, in the same home.
+    fn reassign(&self, server: &mut Self::Server, role: Role, program: &Program) -> Result<()>;
+
+    /// The `boostermq` binary, for scenarios that run its other commands.
+    fn binary(&self) -> Result<&Path>;
+
     /// Deletes everything that the host made.
     async fn close(self) -> Result<()>;
 }
@@ -54,6 +92,8 @@ pub trait Host {
 /// One server, which keeps its address and home across restarts.
 pub trait Server {
     fn address(&self) -> SocketAddr;
+    /// Where scenarios find its settings file. A broker's store is `store` beside it.
+    fn settings_path(&self) -> Result<PathBuf>;
     async fn start(&mut self) -> Result<()>;
     async fn signal(&mut self, signal: Signal) -> Result<()>;
     /// `None` while it runs; 128 plus the signal's number if a signal ended it.
@@ -68,12 +108,12 @@ pub trait Server {
 #[derive(Debug)]
 pub struct Spec {
     pub role: Role,
-    pub maker: Maker,
+    pub program: Program,
     settings: BTreeMap<String, String>,
 }
 
 impl Spec {
-    pub fn new(role: Role, maker: Maker, pairs: &[&str]) -> Result<Self> {
+    pub fn new(role: Role, program: Program, pairs: &[&str]) -> Result<Self> {
         let mut settings = BTreeMap::new();
         for pair in pairs {
             let (key, value) =
@@ -85,7 +125,7 @@ impl Spec {
             role == Role::Namesrv || settings.contains_key("namesrvAddr"),
             "a {role} needs namesrvAddr"
         );
-        Ok(Self { role, maker, settings })
+        Ok(Self { role, program, settings })
     }
 
     /// The settings file of this server when it listens on `address` and lives in `home`.
@@ -93,7 +133,7 @@ impl Spec {
         let (ip, home) = (address.ip().to_string(), home.display());
         let mut placement =
             vec![("listenPort", address.port().to_string()), ("bindAddress", ip.clone())];
-        let mut settings = BTreeMap::new();
+        let mut settings = BTreeMap::<&str, &str>::new();
         match self.role {
             Role::Namesrv => placement.push(("kvConfigPath", format!("{home}/kvConfig.json"))),
             Role::Broker => {
@@ -101,10 +141,10 @@ impl Spec {
                     ("haListenPort", (address.port() + 1).to_string()),
                     ("brokerIP1", ip.clone()),
                     ("brokerIP2", ip),
-                    ("storePathRootDir", format!("{home}/store")),
                 ]);
                 // Small files start fast. A log file still holds the largest message, 4 MiB.
                 settings.extend([
+                    ("storePathRootDir", "$HOME/store"),
                     ("mappedFileSizeCommitLog", "16777216"),
                     ("maxHashSlotNum", "10000"),
                     ("maxIndexNum", "40000"),
@@ -131,13 +171,7 @@ impl Spec {
             return Ok(format!("{settings:?}\n"));
         }
         let lines = settings.iter().map(|(key, value)| format!("{key}={value}\n"));
-        Ok(lines.collect())
-    }
-
-    /// The arguments that follow the `boostermq` binary.
-    pub fn our_arguments(&self, home: &Path) -> Vec<String> {
-        let settings = home.join(SETTINGS_FILE).display().to_string();
-        vec![self.role.to_string(), "-c".to_owned(), settings]
+        Ok(lines.collect::<String>().replace("$HOME", &home.to_string()))
     }
 }
 
@@ -148,6 +182,16 @@ impl fmt::Display for Role {
             Self::Broker => "broker",
             Self::Proxy => "proxy",
         })
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ours => Maker::Ours.fmt(formatter),
+            Self::Java(None) => Maker::Java.fmt(formatter),
+            Self::Java(Some(version)) => write!(formatter, "{} {version}", Maker::Java),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ mod borrowed_jdk;
 mod network;
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
@@ -21,7 +21,7 @@ use futures_util::TryStreamExt;
 use self::borrowed_jdk::{BorrowedJdk, create_empty_image};
 use self::network::Network;
 use crate::java::JavaServers;
-use crate::server::{Host, Maker, Role, SETTINGS_FILE, Server, Signal, Spec};
+use crate::server::{Host, Program, Role, SETTINGS_FILE, Server, Signal, Spec};
 
 const VOLUME: &str = "/compat";
 /// A directory of the volume that, unlike its root, any image's user may write.
@@ -86,12 +86,15 @@ impl Host for Containers {
             }),
             ..Default::default()
         };
-        match spec.maker {
-            Maker::Ours => {
+        match spec.program {
+            Program::Ours => {
                 body.image = Some(self.image.clone());
-                body.cmd = Some(spec.our_arguments(&home));
+                body.cmd = Some(spec.role.our_arguments(&home));
             }
-            Maker::Java => {
+            Program::Java(Some(_)) => {
+                bail!("containers run only the Java version of the whole run")
+            }
+            Program::Java(None) => {
                 let (servers, jdk) = self.java.as_ref().context("no Java servers were fetched")?;
                 files.push(servers.log_settings(spec.role));
                 host_config.binds = Some(jdk.binds.clone());
@@ -110,6 +113,14 @@ impl Host for Containers {
         let archive = body_full(home_archive(&files)?.into());
         self.docker.upload_to_container(&name, Some(destination), archive).await?;
         Ok(Container { docker: self.docker.clone(), name, address })
+    }
+
+    fn reassign(&self, _: &mut Container, _: Role, _: &Program) -> Result<()> {
+        bail!("a container cannot change its program")
+    }
+
+    fn binary(&self) -> Result<&Path> {
+        bail!("the binary is inside the image")
     }
 
     async fn close(self) -> Result<()> {
@@ -143,6 +154,10 @@ impl Server for Container {
         self.address
     }
 
+    fn settings_path(&self) -> Result<PathBuf> {
+        bail!("the settings file is inside the container")
+    }
+
     async fn start(&mut self) -> Result<()> {
         self.docker.start_container(&self.name, None).await?;
         Ok(())
@@ -152,6 +167,8 @@ impl Server for Container {
         let signal = match signal {
             Signal::Terminate => "SIGTERM",
             Signal::Kill => "SIGKILL",
+            Signal::Freeze => "SIGSTOP",
+            Signal::Thaw => "SIGCONT",
         };
         let options = KillContainerOptions { signal: signal.to_owned() };
         Ok(self.docker.kill_container(&self.name, Some(options)).await?)

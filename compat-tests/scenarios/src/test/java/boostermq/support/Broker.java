@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
@@ -35,6 +36,16 @@ public final class Broker implements AutoCloseable {
 
     /** Starts a broker with these {@code broker.conf} lines, and waits until its first nameserver knows it. */
     public static Broker start(String nameservers, String... settings) throws Exception {
+        return start(Server::broker, nameservers, settings);
+    }
+
+    /** The same for {@code ours} or the Java release of that version, whatever the run's broker is. */
+    public static Broker startAs(String program, String nameservers, String... settings) throws Exception {
+        return start(lines -> Server.brokerAs(program, lines), nameservers, settings);
+    }
+
+    private static Broker start(Function<List<String>, Server> launch, String nameservers, String... settings)
+            throws Exception {
         String name = Names.unique("broker");
         var lines = new ArrayList<>(DEFAULT_SETTINGS);
         lines.add("namesrvAddr=" + nameservers);
@@ -44,7 +55,7 @@ public final class Broker implements AutoCloseable {
         var lastOfEachKey = new LinkedHashMap<String, String>();
         lines.forEach(line -> lastOfEachKey.put(line.split("=")[0], line));
 
-        var broker = new Broker(name, Server.broker(List.copyOf(lastOfEachKey.values())), nameservers);
+        var broker = new Broker(name, launch.apply(List.copyOf(lastOfEachKey.values())), nameservers);
         Await.until(name + " to register", broker::isRegistered);
         return broker;
     }

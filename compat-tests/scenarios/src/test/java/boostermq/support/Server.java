@@ -6,6 +6,7 @@ import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.UncheckedIOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
@@ -24,6 +25,22 @@ public record Server(String id, String address) implements AutoCloseable {
         return start("start-broker", settings);
     }
 
+    static Server brokerAs(String program, List<String> settings) {
+        var words = new ArrayList<>(List.of(program));
+        words.addAll(settings);
+        return start("start-broker-as", words);
+    }
+
+    /** The {@code boostermq} binary. Not in containers. */
+    public static Path binary() {
+        return Path.of(command(List.of("binary"))[1]);
+    }
+
+    /** Its settings file. A broker's store is {@code store} beside it. Not in containers. */
+    public Path settingsFile() {
+        return Path.of(command(List.of("settings-file", id))[1]);
+    }
+
     /** Sends SIGTERM and waits for the exit. */
     public void stop() {
         command(List.of("stop", id));
@@ -37,6 +54,20 @@ public record Server(String id, String address) implements AutoCloseable {
     /** Starts again at the same address, on the same store. */
     public void resume() {
         command(List.of("resume", id));
+    }
+
+    /** The same as {@code ours}, or as the Java release of that version. Not in containers. */
+    public void resumeAs(String program) {
+        command(List.of("resume-as", id, program));
+    }
+
+    /** Sends SIGSTOP: it keeps its locks and changes no file until it is thawed. */
+    public void freeze() {
+        command(List.of("freeze", id));
+    }
+
+    public void thaw() {
+        command(List.of("thaw", id));
     }
 
     @Override
