@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use crate::clock::now_ms;
 use crate::message::{LogOffset, Message, PropertyList, QueueId};
 use crate::protocol::{Refusal, response};
-use crate::store::{AppendError, Appended, Batch, Store, TooManyQueues};
+use crate::store::{AppendError, Appended, Author, Batch, Store, TooManyQueues};
 
 impl From<AppendError> for Refusal {
     fn from(error: AppendError) -> Self {
@@ -19,6 +19,7 @@ impl From<AppendError> for Refusal {
             // Not SYSTEM_BUSY: on that, 4.x producers do not try another broker.
             AppendError::TooManyQueues(_)
             | AppendError::Busy(_)
+            | AppendError::NoRoom(_)
             | AppendError::Closing
             | AppendError::Failed(_) => response::SERVICE_NOT_AVAILABLE,
         };
@@ -83,17 +84,17 @@ impl Appender {
 
     /// For new messages from producers.
     pub fn admit(&self, batch: Batch) -> Result<Appended, AppendError> {
-        self.store.append(batch)
+        self.store.append(batch, Author::Producer)
     }
 
     /// For records that follow from messages which are stored already.
     pub fn submit(&self, batch: Batch) -> Result<Appended, AppendError> {
-        self.store.append(batch)
+        self.store.append(batch, Author::Broker)
     }
 
     /// Waits for as long as a client should. Cancel safe.
     pub async fn settle(&self, end: LogOffset) -> Result<Safety, AppendError> {
-        match timeout(self.flush_timeout, self.store.committed(end)).await {
+        match timeout(self.flush_timeout, self.store.committed_or_refused(end)).await {
             Ok(committed) => committed.map(|()| Safety::Safe),
             Err(_) => Ok(Safety::FlushTimedOut),
         }

@@ -113,7 +113,7 @@ impl Assembly<'_> {
         .await?;
         self.rooms.spawn(|stop| transactions.clone().run(stop));
         let cursors = self.table(self.file("delayOffset.json"), SAVE_INTERVAL, true)?;
-        delay::start(store, appender, levels, &cursors, self.rooms)?;
+        delay::start(store, appender, config, &cursors, self.rooms)?;
         let flights = &Flights::new(offsets.clone(), now_ms());
         self.start_timers_and_revival(
             appender,
@@ -275,8 +275,10 @@ impl Assembly<'_> {
             config,
             &revive_topic,
             |record| {
-                recovered
-                    .read(record, delay::destination(record).map_or(0, |(_, queue_id)| queue_id));
+                recovered.read(
+                    record,
+                    super::parked::destination(record).map_or(0, |(_, queue_id)| queue_id),
+                );
             },
         )?;
         reviver.recover(recovered)?;

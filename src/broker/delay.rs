@@ -15,13 +15,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::append::Appender;
 use super::failure::Failure;
+use super::parked::{destination, note_destination};
+use super::timer::{self, Due};
 use crate::clock::{self, now_ms};
-use crate::config::DelayLevels;
+use crate::config::{BrokerConfig, DelayLevels, TimerConfig};
 use crate::disk::Table;
 use crate::filter::Filter;
-use crate::message::names::{self, SCHEDULE_TOPIC};
-use crate::message::properties::{DELAY_LEVEL, REAL_QUEUE_ID, REAL_TOPIC};
-use crate::message::{PropertyList, QueueId, QueueOffset, Record};
+use crate::message::names::SCHEDULE_TOPIC;
+use crate::message::properties::DELAY_LEVEL;
+use crate::message::{PropertyList, QueueId, QueueOffset};
 use crate::protocol::Refusal;
 use crate::protocol::metadata::DataVersion;
 use crate::store::{Batch, Limits, Queue, Store};
@@ -43,18 +45,6 @@ pub fn park(
     (SCHEDULE_TOPIC, level - 1)
 }
 
-pub fn note_destination(properties: &mut PropertyList, topic: &str, queue_id: QueueId) {
-    properties.set(REAL_TOPIC, topic);
-    properties.set(REAL_QUEUE_ID, queue_id.to_string());
-}
-
-/// Where a parked record is meant to go.
-pub fn destination<'a>(record: &Record<'a>) -> Option<(&'a str, QueueId)> {
-    let topic =
-        record.properties.get(REAL_TOPIC).filter(|topic| names::is_directory_name(topic))?;
-    Some((topic, record.properties.parse(REAL_QUEUE_ID)?))
-}
-
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cursors {
@@ -67,10 +57,11 @@ pub struct Cursors {
 pub fn start(
     store: &Arc<Store>,
     appender: &Appender,
-    levels: &DelayLevels,
+    config: &BrokerConfig,
     cursors: &Arc<Table<Cursors>>,
     tasks: &mut Tasks,
 ) -> io::Result<()> {
+    let levels = &config.store.delay_levels;
     // A shorter list of levels must not strand what waits in the queues of the longer one.
     let stored = store.queues_of(SCHEDULE_TOPIC).into_iter();
     let count = stored.map(|queue| queue.id() + 1).fold(levels.count(), QueueId::max);
@@ -83,9 +74,11 @@ pub fn start(
             appender: appender.clone(),
             cursors: Arc::clone(cursors),
             delay: levels.of_queue(queue_id),
+            timers: config.timers,
             queue,
             sightings: VecDeque::new(),
         };
+        level.queue.keep_from(level.next);
         if level.next < saved {
             level.save_cursor();
             cursors.save(|| Ok(()))?;
@@ -101,6 +94,7 @@ struct Level {
     cursors: Arc<Table<Cursors>>,
     queue: Arc<Queue>,
     delay: Duration,
+    timers: TimerConfig,
     next: QueueOffset,
     /// The queue had reached these ends by these times. Should the wall clock be set back, they
     /// still prove that a message has waited its delay.
@@ -128,43 +122,61 @@ impl Level {
     async fn release_due(&mut self) -> Result<Duration, Refusal> {
         let (now, waited_until) = (now_ms(), self.waited_until());
         let (queue, next) = (Arc::clone(&self.queue), self.next);
-        let entries = self
+        let due_times = self
             .store
-            .read(move |reader| reader.entries(&queue, next, RELEASE_LIMITS.entries))
+            .read(move |reader| reader.due_times(&queue, next, RELEASE_LIMITS.entries))
             .await?;
         // Store times are rounded down, so a due time has passed only once the next millisecond has begun.
-        let due = (next..)
-            .zip(&entries)
-            .take_while(|(offset, entry)| entry.tag_code < now || *offset < waited_until)
-            .count();
-        if due == 0 {
-            let until_due = entries
-                .first()
-                .map_or(self.delay, |head| clock::until(head.tag_code.saturating_add(1)));
+        let is_due = |offset, due_ms| due_ms < now || offset < waited_until;
+        let leaving = (next..).zip(&due_times).take_while(|(offset, due_ms)| {
+            is_due(*offset, **due_ms) || *offset < self.queue.expiring_until()
+        });
+        let count = leaving.count();
+        if count == 0 {
+            let until_due =
+                due_times.first().map_or(self.delay, |head| clock::until(head.saturating_add(1)));
             return Ok(until_due
                 .min(self.delay)
                 .min(Duration::from_secs(1))
                 .max(Duration::from_millis(1)));
         }
 
-        let (queue, limits) = (Arc::clone(&self.queue), Limits { messages: due, ..RELEASE_LIMITS });
+        let (queue, limits) =
+            (Arc::clone(&self.queue), Limits { entries: count, ..RELEASE_LIMITS });
         let found =
             self.store.read(move |reader| reader.read(&queue, next, &Filter::All, limits)).await?;
         let mut batch = Batch::with_capacity(found.bytes.len() + 256);
-        for record in found.records() {
-            let properties = PropertyList::copy_of(record.properties, &[]);
-            let staged = destination(&record).map(|(topic, id)| {
-                self.appender.stage(&mut batch, &record.copy_to(topic, id, &properties))
-            });
-            if staged.transpose()?.is_none() {
+        for (record, &offset) in found.records().zip(&found.offsets) {
+            let Some((topic, queue_id)) = destination(&record) else {
                 tracing::warn!(
                     offset = record.log_offset,
                     "passed over a delayed record that names no destination"
                 );
+                continue;
+            };
+            let (properties, due_ms) = (
+                PropertyList::copy_of(record.properties, &[]),
+                due_times[(offset - next) as usize],
+            );
+            let message = record.copy_to(topic, queue_id, &properties);
+            if is_due(offset, due_ms) {
+                self.appender.stage(&mut batch, &message)?;
+            // Its log file is expiring. At the back of this queue it would wait its whole delay again.
+            } else if !timer::stage_until(
+                Due::at(due_ms.saturating_add(1), &self.timers),
+                &message,
+                &self.appender,
+                &mut batch,
+            ) {
+                self.appender.stage(
+                    &mut batch,
+                    &record.copy_to(SCHEDULE_TOPIC, self.queue.id(), &properties),
+                )?;
             }
         }
         self.appender.store(batch).await?;
         self.next = found.next;
+        self.queue.keep_from(self.next);
         self.save_cursor();
         Ok(Duration::ZERO)
     }

@@ -28,15 +28,19 @@ mod append;
 
 mod fetch;
 
-mod delay;
+mod parked;
 
 mod timer;
+
+mod delay;
 
 mod retry;
 
 mod transaction;
 
 mod pop;
+
+mod inspect;
 
 mod send;
 
@@ -58,4 +62,5 @@ mod assemble;
 
 mod start;
 
+pub use inspect::{OlderJava, check_tables};
 pub use start::{Broker, StartError};

@@ -61,6 +61,7 @@ impl Broker {
             rooms: &mut rooms,
         };
         let handlers = Arc::new(assembly.build(settings).await?);
+        rooms.spawn(|stop| Arc::clone(&store).run_upkeep(stop));
         let topics = Arc::clone(&handlers.topic_admin.topics);
         for listener in listeners {
             let (handlers, stopping) = (Arc::clone(&handlers), server.stopping());
@@ -100,6 +101,7 @@ impl Broker {
 
     /// Leaves the routes, answers what is in flight, and saves everything.
     pub async fn stop(self) -> io::Result<()> {
+        self.store.begin_stopping();
         let unregistered = self.registration.stop().await;
         self.server.stop().await;
         let (rooms, tables) = (self.rooms.stop().await, self.tables.stop().await);

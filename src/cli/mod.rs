@@ -4,6 +4,8 @@ mod clients;
 
 mod servers;
 
+mod store;
+
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
@@ -30,6 +32,9 @@ enum Command {
     Namesrv(servers::NamesrvCommand),
     /// Run a broker, in place of mqbroker
     Broker(servers::BrokerCommand),
+    /// Check, repair or print a broker's store
+    #[command(subcommand)]
+    Store(store::StoreCommand),
     /// Send one message
     Send(clients::Send),
     /// Print a topic's messages as they arrive
@@ -83,6 +88,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Standalone(command) => command.run().await,
             Command::Namesrv(command) => command.run().await,
             Command::Broker(command) => command.run().await,
+            Command::Store(command) => command.run(),
             Command::Send(command) => command.run().await,
             Command::Tail(command) => command.run().await,
             Command::Bench(command) => command.run().await,

@@ -14,6 +14,8 @@ pub struct Environment {
     pub host_name: String,
     pub host_ip: IpAddr,
     pub namesrv_addresses: String,
+    /// The host of an address server, and the list to ask it for. Empty if not given.
+    pub address_server: [String; 2],
     pub memory_bytes: u64,
 }
 
@@ -56,6 +58,8 @@ impl Environment {
                 .map(str::to_owned)
                 .or_else(|| env::var("NAMESRV_ADDR").ok())
                 .unwrap_or_default(),
+            address_server: ["rocketmq.namesrv.domain", "rocketmq.namesrv.domain.subgroup"]
+                .map(|name| property(name).unwrap_or_default().to_owned()),
             memory_bytes: memory.totalram as u64 * u64::from(memory.mem_unit),
         })
     }

@@ -51,7 +51,8 @@ impl Value for Hours {
         let words = text.split(';').map(str::trim).filter(|word| !word.is_empty());
         // Java takes any number, so some files say 24 or 99 for "never".
         let bit = |hour: u32| if hour < 24 { 1 << hour } else { 0 };
-        let bits = words.map(str::parse).try_fold(0, |bits, hour| hour.map(|hour| bits | bit(hour)));
+        let bits =
+            words.map(str::parse).try_fold(0, |bits, hour| hour.map(|hour| bits | bit(hour)));
         bits.map(Self).map_err(|_| "expected hours of the day, such as 04 or 04;16".into())
     }
 

@@ -4,21 +4,26 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::settings::Value;
-use super::{ConfigError, Environment, Settings};
+use super::{ConfigError, Environment, RetentionConfig, Settings};
 use crate::message::QueueId;
 
 #[derive(Debug, Clone)]
 pub struct StoreConfig {
     pub root: PathBuf,
-    pub log_directory: PathBuf,
+    /// There is at least one.
+    pub log_directories: Vec<PathBuf>,
+    /// These hold log files too, but get no new ones.
+    pub old_log_directories: Vec<PathBuf>,
     pub log_file_bytes: u64,
     pub queue_file_bytes: u64,
+    pub batch_queue_file_bytes: u64,
     pub index_enabled: bool,
     pub light_queues: bool,
     pub index_slots: u32,
     pub index_entries: u32,
     pub flush: FlushMode,
     pub flush_interval: Duration,
+    pub retention: RetentionConfig,
     /// Queue entries of delayed messages hold their due time, so the store must know the levels.
     pub delay_levels: DelayLevels,
 }
@@ -33,16 +38,17 @@ impl StoreConfig {
             settings.require(key, "false", "state in RocksDB")?;
         }
         let root = settings.get("storePathRootDir", environment.home.join("store"))?;
-        let log_directory = settings.get("storePathCommitLog", root.join("commitlog"))?;
-        if log_directory.to_string_lossy().contains(',') {
-            return Err(settings
-                .refuse("storePathCommitLog", "a log in several directories is not supported"));
-        }
+        let Directories(log_directories) =
+            settings.get("storePathCommitLog", Directories(vec![root.join("commitlog")]))?;
+        let Directories(mut old_log_directories) =
+            settings.get("readOnlyCommitLogStorePaths", Directories(Vec::new()))?;
+        old_log_directories.retain(|directory| !log_directories.contains(directory));
         let java_max = i32::MAX as u64;
         let millis = Duration::from_millis;
         Ok(Self {
             root,
-            log_directory,
+            log_directories,
+            old_log_directories,
             log_file_bytes: settings.get_within(
                 "mappedFileSizeCommitLog",
                 1 << 30,
@@ -51,6 +57,9 @@ impl StoreConfig {
             queue_file_bytes: settings
                 .get_within("mappedFileSizeConsumeQueue", 6_000_000, 20..=java_max)?
                 .next_multiple_of(20),
+            batch_queue_file_bytes: settings
+                .get_within("mapperFileSizeBatchConsumeQueue", 13_800_000, 46..=java_max)?
+                .next_multiple_of(46),
             index_enabled: settings.get("messageIndexEnable", true)?,
             light_queues: settings.get("enableLmq", false)?
                 & settings.get("enableMultiDispatch", false)?,
@@ -62,6 +71,7 @@ impl StoreConfig {
                 millis(500),
                 millis(1)..=millis(3_600_000),
             )?,
+            retention: RetentionConfig::read(settings)?,
             delay_levels: settings.get("messageDelayLevel", DelayLevels::default())?,
         })
     }
@@ -69,7 +79,38 @@ impl StoreConfig {
     /// Each setting in force that lets acknowledged messages be lost, with how.
     pub fn settings_that_permit_loss(&self) -> Vec<&'static str> {
         let async_flush = "flushDiskType=ASYNC_FLUSH: a power cut loses what was acknowledged since the last sync";
-        Vec::from_iter((self.flush == FlushMode::Async).then_some(async_flush))
+        let forced = "cleanFileForciblyEnable=true: a filling disk deletes messages before they expire, read or not";
+        [
+            (self.flush == FlushMode::Async, async_flush),
+            (self.retention.force_percent.is_some(), forced),
+        ]
+        .into_iter()
+        .filter_map(|(is_set, how)| is_set.then_some(how))
+        .collect()
+    }
+}
+
+/// Separated by commas.
+struct Directories(Vec<PathBuf>);
+
+impl Value for Directories {
+    fn read(text: &str) -> Result<Self, String> {
+        if text.contains('，') {
+            return Err("separate several directories with an ASCII comma".into());
+        }
+        let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let mut directories = names.map(PathBuf::read).collect::<Result<Vec<_>, _>>()?;
+        directories.sort();
+        directories.dedup();
+        if directories.is_empty() {
+            Err("expected a directory".into())
+        } else {
+            Ok(Self(directories))
+        }
+    }
+
+    fn show(&self) -> String {
+        self.0.iter().map(PathBuf::show).collect::<Vec<_>>().join(",")
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod json_file;
 mod os;
+mod read_only;
 mod table;
 
 use std::fmt::Debug;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use json_file::JsonFile;
 pub use os::{OsDisk, raise_descriptor_limit};
+pub use read_only::ReadOnlyDisk;
 pub use table::Table;
 
 use crate::clock::EpochMillis;
@@ -119,6 +121,15 @@ impl dyn Disk {
             self.sync_directory(parent)?;
         }
         Ok(())
+    }
+
+    /// Removes a file or a whole directory, if it is there, so that no power cut brings it back.
+    pub fn remove_durably(&self, path: &Path) -> io::Result<()> {
+        if !self.exists(path)? {
+            return Ok(());
+        }
+        self.remove(path)?;
+        self.sync_directory(path.parent().unwrap_or(path))
     }
 
     /// Gives the file at the absolute `path` new content, durably, and wholly or not at all.

@@ -40,24 +40,13 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     }
 }
 
-impl OsDisk {
-    fn open_file(path: &Path, create: bool) -> io::Result<OsFile> {
-        let file = fs::File::options().read(true).write(true).create(create).open(path);
-        Ok(OsFile {
-            file: file.context("open", path)?,
-            path: path.to_owned(),
-            map: OnceLock::new(),
-        })
-    }
-}
-
 impl Disk for OsDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(Self::open_file(path, false)?))
+        Ok(Arc::new(OsFile::open(path, fs::File::options().read(true).write(true))?))
     }
 
     fn create(&self, path: &Path, len: u64) -> io::Result<Arc<dyn File>> {
-        let file = Self::open_file(path, true)?;
+        let file = OsFile::open(path, fs::File::options().read(true).write(true).create(true))?;
         if file.size()? < len {
             file.file.set_len(len).context("extend", path)?;
         }
@@ -123,14 +112,40 @@ impl Disk for OsDisk {
 }
 
 #[derive(Debug)]
-struct OsFile {
+pub(super) struct OsFile {
     file: fs::File,
     path: PathBuf,
     /// Made at the first read of many spans, which it serves four times faster than `pread`.
     map: OnceLock<Option<MmapRaw>>,
 }
 
+/// Java takes a record lock on the first byte, which `flock` would not see.
+fn first_byte() -> libc::flock {
+    libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 1,
+        l_pid: 0,
+    }
+}
+
 impl OsFile {
+    pub(super) fn open(path: &Path, options: &fs::OpenOptions) -> io::Result<Self> {
+        Ok(Self {
+            file: options.open(path).context("open", path)?,
+            path: path.to_owned(),
+            map: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn is_locked(&self) -> io::Result<bool> {
+        let mut lock = first_byte();
+        nix::fcntl::fcntl(&self.file, nix::fcntl::F_OFD_GETLK(&mut lock))
+            .context("ask about the lock on", &self.path)?;
+        Ok(i32::from(lock.l_type) != libc::F_UNLCK)
+    }
+
     /// Copies `spans` out of the mapping if that pays and all their pages are in memory.
     fn copy_mapped(&self, spans: &[Span], out: &mut Vec<u8>) -> Option<()> {
         let page = rustix::param::page_size();
@@ -240,15 +255,7 @@ impl File for OsFile {
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        // Java takes a record lock on the first byte, which `flock` would not see.
-        let first_byte = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: 0,
-            l_len: 1,
-            l_pid: 0,
-        };
-        match nix::fcntl::fcntl(&self.file, nix::fcntl::F_OFD_SETLK(&first_byte)) {
+        match nix::fcntl::fcntl(&self.file, nix::fcntl::F_OFD_SETLK(&first_byte())) {
             Ok(_) => Ok(true),
             Err(nix::Error::EAGAIN | nix::Error::EACCES) => Ok(false),
             Err(error) => Err(error).context("lock", &self.path),

@@ -25,7 +25,7 @@ pub const MAGIC_V1: u32 = 0xDAA3_20A7;
 pub const MAGIC_V2: u32 = 0xDAA3_20AB;
 /// A record with IPv4 hosts and nothing in its body, topic or properties.
 pub const MIN_LEN: usize = 91;
-const CHECKSUM_LEN: usize = 20;
+pub const CHECKSUM_LEN: usize = 20;
 
 /// Bits of a record's `sysFlag`.
 pub mod sys_flag {
@@ -158,6 +158,31 @@ fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_LEN] {
         crc /= 10;
     }
     property
+}
+
+/// The record that `bytes` were sealed as, if one flipped bit is all that is wrong with them.
+pub fn mended(bytes: &[u8]) -> Option<Vec<u8>> {
+    const POLYNOMIAL: u32 = 0xEDB8_8320;
+    let (covered, checksum) = bytes.split_at(bytes.len().checked_sub(CHECKSUM_LEN)?);
+    let expected = checksum_property(covered);
+    if checksum.iter().zip(expected).map(|(a, b)| (a ^ b).count_ones()).sum::<u32>() == 1 {
+        return Some([covered, &expected].concat());
+    }
+    let digits = checksum[9..19].iter().rev();
+    let stored =
+        digits.fold(0_u32, |crc, digit| crc.wrapping_mul(10).wrapping_add((digit & 15).into()));
+    // A flip changes a CRC by an amount that depends only on its distance from the end.
+    let changes = std::iter::successors(Some(POLYNOMIAL), |change| {
+        Some(change >> 1 ^ ((change & 1) * POLYNOMIAL))
+    });
+    let difference = stored ^ masked_crc(covered);
+    let (bit, _) = (0..8 * covered.len())
+        .rev()
+        .zip(changes)
+        .find(|(_, change)| change & 0x7FFF_FFFF == difference)?;
+    let mut mended = bytes.to_vec();
+    mended[bit / 8] ^= 1 << (bit % 8);
+    Some(mended)
 }
 
 pub(super) fn put_host(out: &mut impl BufMut, host: SocketAddr) {
@@ -367,11 +392,13 @@ mod tests {
     }
 
     #[test]
-    fn a_flip_of_any_bit_is_noticed() {
+    fn a_flip_of_any_bit_is_noticed_and_found() {
         let mut bytes = sealed("T", "10.0.0.1:80", &PropertyList::default()).unwrap();
+        let intact = bytes.clone();
         for bit in 0..bytes.len() * 8 {
             bytes[bit / 8] ^= 1 << (bit % 8);
             assert!(Record::parse(&bytes).and_then(|r| r.verify_whole()).is_err(), "bit {bit}");
+            assert_eq!(mended(&bytes).as_ref(), Some(&intact), "bit {bit}");
             bytes[bit / 8] ^= 1 << (bit % 8);
         }
     }

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 
 use super::key_values::{KeyValueStore, ORDER_TOPICS};
 use super::routes::{LowestIdChange, Routes};
-use super::run_time_settings::RunTimeSettings;
+use crate::config::RoutingRules;
 use crate::message::masked_crc;
 use crate::protocol::metadata::{DataVersion, permission, topic_flag};
 use crate::protocol::routing::{
@@ -16,6 +16,7 @@ use crate::protocol::routing::{
 };
 use crate::protocol::{Frame, Refusal, request, response};
 use crate::remoting::{Answer, Peer, Replies, Session, connect};
+use crate::run_time_settings::RunTimeSettings;
 
 /// From 4.9.4 on, clients get their routes as standard JSON.
 const STANDARD_JSON_VERSION: i32 = 401;
@@ -24,7 +25,7 @@ const STANDARD_JSON_VERSION: i32 = 401;
 pub struct Handlers {
     routes: RwLock<Routes>,
     key_values: KeyValueStore,
-    settings: Arc<RunTimeSettings>,
+    settings: Arc<RunTimeSettings<RoutingRules>>,
     ready_at: Instant,
 }
 
@@ -59,7 +60,7 @@ impl Drop for NamesrvSession {
 impl Handlers {
     pub fn new(
         key_values: KeyValueStore,
-        settings: Arc<RunTimeSettings>,
+        settings: Arc<RunTimeSettings<RoutingRules>>,
         warm_up: Duration,
     ) -> Self {
         Self { routes: RwLock::default(), key_values, settings, ready_at: Instant::now() + warm_up }
@@ -70,7 +71,7 @@ impl Handlers {
         let flagged = |mask: i32, flags: i32| {
             self.list_topics(true, |_, queues| queues.topic_sys_flag & mask == flags)
         };
-        let rules = self.settings.rules();
+        let rules = self.settings.current();
         let reply = match frame.code {
             request::GET_ROUTEINFO_BY_TOPIC => self.route(frame.header()?, frame.version),
             request::REGISTER_BROKER => self.register(frame, peer),
@@ -109,7 +110,9 @@ impl Handlers {
             request::DELETE_KV_CONFIG => return self.key_values.delete(frame.header()?),
             request::GET_KVLIST_BY_NAMESPACE => return self.key_values.list(frame.header()?),
             request::GET_NAMESRV_CONFIG => return Ok(self.settings.show()),
-            request::UPDATE_NAMESRV_CONFIG => return self.settings.change(&frame.body),
+            request::UPDATE_NAMESRV_CONFIG => {
+                return self.settings.change(&frame.body, |_| {}).map(Answer::later);
+            }
             code => Err(Refusal::unknown_request(code)),
         };
         reply.map(Answer::Now)
@@ -121,7 +124,7 @@ impl Handlers {
                 "the nameserver is waiting for brokers to register (needWaitForService)",
             ));
         }
-        let (rules, zone) = (self.settings.rules(), request.zone.filter(|_| request.zone_mode));
+        let (rules, zone) = (self.settings.current(), request.zone.filter(|_| request.zone_mode));
         let Some(mut route) = self.routes.read().route(request.topic, zone, rules) else {
             return Err(Refusal::new(
                 response::TOPIC_NOT_EXIST,
@@ -153,7 +156,7 @@ impl Handlers {
             Some(b'{') => frame.json()?,
             Some(_) => Registration::from_compressed(&frame.body)?,
         };
-        let rules = self.settings.rules();
+        let rules = self.settings.current();
         let registered = self
             .routes
             .write()
@@ -268,7 +271,7 @@ impl Handlers {
 
     /// Brokers also poll for this, so a notice that does not arrive is only late.
     fn announce(&self, changes: impl IntoIterator<Item = LowestIdChange>) {
-        for change in changes.into_iter().filter(|_| self.settings.rules().notify_lowest_id) {
+        for change in changes.into_iter().filter(|_| self.settings.current().notify_lowest_id) {
             let notice =
                 Frame::new(request::NOTIFY_MIN_BROKER_ID_CHANGE).with_header(&LowestIdNotice {
                     id: change.id,

@@ -7,8 +7,6 @@ mod routes;
 
 mod key_values;
 
-mod run_time_settings;
-
 mod handlers;
 
 use std::io;
@@ -18,10 +16,10 @@ use std::time::Duration;
 
 use self::handlers::{Handlers, NamesrvSession};
 use self::key_values::KeyValueStore;
-use self::run_time_settings::RunTimeSettings;
-use crate::config::{NamesrvConfig, Settings};
+use crate::config::{NamesrvConfig, RoutingRules, Settings};
 use crate::disk::{Disk, JsonFile, Table};
 use crate::remoting::{Listener, Server};
+use crate::run_time_settings::RunTimeSettings;
 use crate::tasks::Tasks;
 
 /// A running nameserver.
@@ -46,7 +44,7 @@ impl Namesrv {
             Arc::clone(&key_values).keep_saved(Duration::from_secs(5), || Ok(()), stop)
         });
 
-        let settings = RunTimeSettings::new(settings, config.rules, disk);
+        let settings = RunTimeSettings::new(settings, config.rules, RoutingRules::read, disk);
         let handlers =
             Arc::new(Handlers::new(KeyValueStore::new(key_values), settings, config.warm_up));
         let scanner = Arc::clone(&handlers);

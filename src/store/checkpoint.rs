@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::OpenError;
 use crate::clock::EpochMillis;
+use crate::config::StoreConfig;
 use crate::disk::{Disk, JsonFile};
 use crate::message::{LogOffset, QueueId, QueueOffset};
 
@@ -38,17 +39,37 @@ pub struct Mark {
 pub struct Checkpoint {
     format: u32,
     pub mark: Mark,
+    pub log_start: LogOffset,
     pub sealed: Vec<Range<LogOffset>>,
+    pub set_aside: Vec<Range<LogOffset>>,
     pub last_indexed: Option<LogOffset>,
-    pub queue_file_bytes: u64,
+    pub index_files: Vec<String>,
+    /// The settings that shaped the files of queues and index.
+    pub sizes: BTreeMap<String, u64>,
     pub queues: BTreeMap<Arc<str>, BTreeMap<QueueId, (QueueOffset, QueueOffset)>>,
+    /// The queues' files are being made anew, and `queues` says only where each of them ended.
+    pub is_rebuilding: bool,
     /// Records of these topics below these offsets belong to no queue any more.
     pub deleted_topics: BTreeMap<String, LogOffset>,
+    /// Deleted topics whose files are still there.
+    #[serde(skip)]
+    pub doomed: Vec<String>,
+    /// The files of queues and index may hold entries up to here, so no checkpoint may be earlier.
+    #[serde(skip)]
+    pub spilled: Mark,
 }
 
 impl Checkpoint {
+    pub fn path(root: &Path) -> PathBuf {
+        root.join("boostermq/checkpoint.json")
+    }
+
     fn file(disk: &Arc<dyn Disk>, root: &Path) -> JsonFile {
-        JsonFile::new(Arc::clone(disk), root.join("boostermq/checkpoint.json"))
+        JsonFile::new(Arc::clone(disk), Self::path(root))
+    }
+
+    pub fn is_deleted(&self, topic: &str, log_offset: LogOffset) -> bool {
+        self.deleted_topics.get(topic).is_some_and(|deleted_at| log_offset < *deleted_at)
     }
 
     pub fn load(disk: &Arc<dyn Disk>, root: &Path) -> Result<Option<Self>, OpenError> {
@@ -67,6 +88,16 @@ impl Checkpoint {
         self.format = FORMAT;
         Self::file(disk, root).save(self)
     }
+}
+
+pub fn sizes(config: &StoreConfig) -> BTreeMap<String, u64> {
+    let sizes = [
+        ("mappedFileSizeConsumeQueue", config.queue_file_bytes),
+        ("mapperFileSizeBatchConsumeQueue", config.batch_queue_file_bytes),
+        ("maxHashSlotNum", config.index_slots.into()),
+        ("maxIndexNum", config.index_entries.into()),
+    ];
+    sizes.into_iter().map(|(setting, size)| (setting.to_owned(), size)).collect()
 }
 
 pub fn save_for_java(

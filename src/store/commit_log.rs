@@ -8,12 +8,14 @@
 
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytes::Buf;
 
 use super::error::ReadError;
 use super::segments::{Reach, Segments};
+use crate::clock::EpochMillis;
 use crate::disk::Span;
 use crate::message::record::{Damage, MIN_LEN};
 use crate::message::{LogOffset, Record};
@@ -25,15 +27,43 @@ const RESERVE_STEP_BYTES: u64 = 16 << 20;
 #[derive(Debug)]
 pub struct CommitLog {
     pub files: Segments,
-    pub start: LogOffset,
     /// Where records end in a checksum of ours. The last range has no end.
     pub sealed: Vec<Range<LogOffset>>,
+    /// Where a repair took damaged records out.
+    pub set_aside: Vec<Range<LogOffset>>,
+    start: AtomicU64,
+    /// Up to here the files exist durably.
+    prepared: AtomicU64,
     reserved: AtomicU64,
 }
 
 impl CommitLog {
-    pub fn new(files: Segments, start: LogOffset, sealed: Vec<Range<LogOffset>>) -> Self {
-        Self { files, start, sealed, reserved: AtomicU64::new(0) }
+    pub fn new(files: Segments, start: LogOffset) -> Self {
+        let (sealed, set_aside, prepared, reserved) = Default::default();
+        Self { files, sealed, set_aside, start: start.into(), prepared, reserved }
+    }
+
+    pub fn start(&self) -> LogOffset {
+        self.start.load(Acquire)
+    }
+
+    pub fn start_at(&self, start: LogOffset) {
+        self.start.fetch_max(start, Release);
+    }
+
+    /// Up to where the log has taken its blocks, unless its end is past that.
+    pub fn reserved(&self) -> LogOffset {
+        self.reserved.load(Relaxed)
+    }
+
+    /// Makes the file for `offset` durably, so that no power cut leaves a gap before the next.
+    pub fn prepare(&self, offset: LogOffset) -> io::Result<()> {
+        if offset >= self.prepared.load(Acquire) {
+            self.files.open_or_create(offset)?.sync()?;
+            self.files.sync_names()?;
+            self.prepared.fetch_max(self.files.file_around(offset).end, Release);
+        }
+        Ok(())
     }
 
     /// Where a record of `len` bytes goes when the log ends at `end`.
@@ -42,32 +72,43 @@ impl CommitLog {
         if end + len as u64 + BLANK_LEN <= file_end { end } else { file_end }
     }
 
-    /// Writes records that lie back to back in one file. For one writer at a time.
-    pub fn write(&self, offset: LogOffset, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-        let (file, covered) = (self.files.open_or_create(offset)?, self.files.file_around(offset));
+    /// Writes records that lie back to back in one file, and takes blocks ahead of them, but not
+    /// past `room_end`. For one writer at a time.
+    pub fn write(
+        &self,
+        offset: LogOffset,
+        parts: &mut [IoSlice<'_>],
+        room_end: LogOffset,
+    ) -> io::Result<()> {
+        self.prepare(offset)?;
+        let (file, covered) = (self.files.open(offset)?, self.files.file_around(offset));
         let end = offset + parts.iter().map(|part| part.len() as u64).sum::<u64>();
-        if end > self.reserved.load(Relaxed) {
-            let reserved = (end + RESERVE_STEP_BYTES).min(covered.end);
+        if end > self.reserved() && end < room_end {
+            let reserved = (end + RESERVE_STEP_BYTES).min(covered.end).min(room_end);
             match file
                 .reserve(Span { at: offset - covered.start, len: (reserved - offset) as usize })
             {
                 // The records themselves may still fit.
                 Err(error) if error.kind() == io::ErrorKind::StorageFull => {}
-                result => result?,
+                result => result.map(|()| self.reserved.store(reserved, Relaxed))?,
             }
-            self.reserved.store(reserved, Relaxed);
         }
         file.write_vectored(offset - covered.start, parts)
     }
 
     /// Closes the file whose last record ends at `end`.
     pub fn write_blank(&self, end: LogOffset) -> io::Result<()> {
+        self.prepare(end)?;
         let remaining = (self.files.file_around(end).end - end) as u32;
         self.files.write(end, &[remaining.to_be_bytes(), BLANK_MAGIC.to_be_bytes()].concat())
     }
 
     pub fn is_sealed(&self, offset: LogOffset) -> bool {
         self.sealed.iter().rev().any(|range| range.contains(&offset))
+    }
+
+    pub fn is_set_aside(&self, offset: LogOffset) -> bool {
+        self.set_aside.iter().any(|range| range.contains(&offset))
     }
 
     /// Checks the record at the start of `bytes`, which were read at `offset`.
@@ -83,7 +124,7 @@ impl CommitLog {
 
     /// Whether a record could lie at `span` in a log that ends at `end`.
     pub fn could_hold(&self, span: Span, end: LogOffset) -> bool {
-        (self.start..end).contains(&span.at)
+        (self.start()..end).contains(&span.at)
             && span.len >= MIN_LEN
             && span.end() <= end.min(self.files.file_around(span.at).end)
     }
@@ -97,7 +138,7 @@ impl CommitLog {
     ) -> Result<Vec<u8>, ReadError> {
         let mut bytes = Vec::new();
         let head = Span { at: offset, len: MIN_LEN };
-        if !self.could_hold(head, end) {
+        if !self.could_hold(head, end) || self.is_set_aside(offset) {
             return Err(ReadError::NoRecord(offset));
         }
         self.files.read(&[head], reach, &mut bytes)?;
@@ -110,5 +151,11 @@ impl CommitLog {
         self.files.read(&[span], reach, &mut bytes)?;
         self.check(offset, &bytes).map_err(|damage| ReadError::Damaged { offset, damage })?;
         Ok(bytes)
+    }
+
+    /// `None` unless an intact record starts at `offset`. Blocks.
+    pub fn store_time(&self, offset: LogOffset, end: LogOffset) -> Option<EpochMillis> {
+        let bytes = self.record_at(offset, end, Reach::Disk).ok()?;
+        Record::parse(&bytes).ok().map(|record| record.store_ms)
     }
 }

@@ -13,14 +13,22 @@ pub enum OpenError {
     Locked(PathBuf),
     #[error("{path} has {found} bytes, but {setting} makes it {expected}")]
     FileSize { path: PathBuf, found: u64, expected: u64, setting: &'static str },
-    #[error("the commit log has no file for offset {0}; put it back from a backup")]
+    #[error(
+        "the commit log has no file for offset {0}; check storePathCommitLog, put the file back from a backup, or go on without it by `boostermq store repair`"
+    )]
     MissingLogFile(LogOffset),
     #[error(
-        "the record at commit log offset {offset} is damaged ({damage}), and no power cut explains it; nothing was cut"
+        "the store was made with {setting}={was}; set that again, or rebuild for the new value with `boostermq store repair`"
+    )]
+    Resized { setting: String, was: u64 },
+    #[error("there is no commit log in {0}; check storePathCommitLog and storePathRootDir")]
+    NoLog(PathBuf),
+    #[error(
+        "the commit log is damaged at offset {offset} ({damage}), and it is not known which queue that costs a message; nothing was cut; run `boostermq store repair`"
     )]
     Damaged { offset: LogOffset, damage: Damage },
-    #[error("{0} holds {1}, which is not supported")]
-    Unsupported(PathBuf, &'static str),
+    #[error("{path} holds {what}, which is not supported; {way_out}")]
+    Unsupported { path: PathBuf, what: String, way_out: &'static str },
     #[error("the store is in format {0}, from a later release of BoosterMQ")]
     LaterFormat(u32),
     #[error(transparent)]
@@ -41,6 +49,9 @@ pub enum AppendError {
     LightQueueName(String),
     #[error("the disk is not keeping up: {0} MiB are waiting to be written")]
     Busy(u64),
+    /// It passes by itself.
+    #[error("{0}")]
+    NoRoom(Arc<str>),
     #[error("the broker is stopping")]
     Closing,
     #[error("the store takes no more writes: {0}")]
@@ -58,7 +69,9 @@ pub enum ReadError {
     Cold,
     #[error("no record starts at commit log offset {0}")]
     NoRecord(LogOffset),
-    #[error("the record at commit log offset {offset} is damaged: {damage}")]
+    #[error(
+        "the record at commit log offset {offset} is damaged: {damage}; if this lasts, run `boostermq store repair`"
+    )]
     Damaged { offset: LogOffset, damage: Damage },
     #[error(transparent)]
     Io(#[from] io::Error),

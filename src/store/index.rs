@@ -12,14 +12,15 @@ use parking_lot::Mutex;
 use super::error::OpenError;
 use super::index_file::{Geometry, GrowingFile, Header, IndexFile, Key};
 use crate::clock::EpochMillis;
+use crate::config::StoreConfig;
 use crate::disk::Disk;
 use crate::message::LogOffset;
 
+const KEYS_PER_WRITE: usize = 8192;
+
 #[derive(Debug)]
 pub struct KeyIndex {
-    disk: Arc<dyn Disk>,
-    directory: PathBuf,
-    geometry: Geometry,
+    directory: IndexDirectory,
     waiting: Mutex<Vec<Key>>,
     files: Mutex<Files>,
 }
@@ -35,34 +36,93 @@ struct Files {
     spare: Vec<Key>,
 }
 
+/// The files of an index that is not open.
+#[derive(Debug)]
+pub struct IndexDirectory {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    geometry: Geometry,
+}
+
+impl IndexDirectory {
+    pub fn new(config: &StoreConfig, disk: Arc<dyn Disk>) -> Self {
+        let geometry = Geometry { slots: config.index_slots, entries: config.index_entries };
+        Self { disk, path: config.root.join("index"), geometry }
+    }
+
+    /// Oldest first.
+    pub fn names(&self) -> io::Result<Vec<String>> {
+        let mut names = self.disk.list(&self.path)?;
+        names.retain(|name| name.len() == 17 && name.parse::<u64>().is_ok());
+        Ok(names)
+    }
+
+    /// `None` for a file that a crash kept from getting its length.
+    pub fn open(&self, name: &str) -> Result<Option<IndexFile>, OpenError> {
+        let (path, expected) = (self.path.join(name), self.geometry.file_bytes());
+        let file = self.disk.open(&path)?;
+        match file.size()? {
+            0 => Ok(None),
+            found if found == expected => Ok(Some(IndexFile::open(file, self.geometry)?)),
+            found => Err(OpenError::FileSize {
+                path,
+                found,
+                expected,
+                setting: "maxHashSlotNum with maxIndexNum",
+            }),
+        }
+    }
+
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        self.disk.remove_durably(&self.path.join(name))
+    }
+
+    /// The newest go first, so that what a crash leaves has no gap.
+    pub fn clear(&self) -> io::Result<()> {
+        self.names()?.iter().rev().try_for_each(|name| self.remove(name))
+    }
+}
+
 impl KeyIndex {
-    pub fn open(
-        disk: Arc<dyn Disk>,
-        directory: PathBuf,
-        geometry: Geometry,
-    ) -> Result<Self, OpenError> {
-        let mut files = Files { names: disk.list(&directory)?, ..Files::default() };
-        files.names.retain(|name| name.len() == 17 && name.parse::<u64>().is_ok());
-        for (position, name) in files.names.iter().enumerate() {
-            let (path, expected) = (directory.join(name), geometry.file_bytes());
-            let found = disk.open(&path)?.size()?;
-            if found != expected && found != 0 {
-                return Err(OpenError::FileSize {
-                    path,
-                    found,
-                    expected,
-                    setting: "maxHashSlotNum with maxIndexNum",
-                });
-            }
-            let index = IndexFile::open(disk.create(&path, expected)?, geometry)?;
+    pub fn open(directory: IndexDirectory) -> Result<Self, OpenError> {
+        let (mut files, mut last) = (Files::default(), None);
+        for name in directory.names()? {
+            let Some(index) = directory.open(&name)? else {
+                directory.remove(&name)?;
+                continue;
+            };
             if !index.header.is_empty() {
                 files.latest = index.header;
             }
-            if position + 1 == files.names.len() {
-                files.growing = Some(GrowingFile::resume(index)?);
-            }
+            files.names.push(name);
+            last = Some(index);
         }
-        Ok(Self { disk, directory, geometry, waiting: Mutex::default(), files: Mutex::new(files) })
+        files.growing = last.map(GrowingFile::resume).transpose()?;
+        Ok(Self { directory, waiting: Mutex::default(), files: Mutex::new(files) })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.files.lock().names.clone()
+    }
+
+    /// Takes the full files that name only records below `log_start` out of use.
+    pub fn forget_below(&self, log_start: LogOffset) -> Result<(), OpenError> {
+        let names = &mut self.files.lock().names;
+        while names.len() > 1
+            && self
+                .directory
+                .open(&names[0])?
+                .is_none_or(|index| index.header.last_offset < log_start)
+        {
+            names.remove(0);
+        }
+        Ok(())
+    }
+
+    pub fn remove_forgotten(&self) -> io::Result<()> {
+        let (first, stored) = (self.names().into_iter().next(), self.directory.names()?);
+        let mut forgotten = stored.iter().filter(|name| Some(*name) < first.as_ref());
+        forgotten.try_for_each(|name| self.directory.remove(name))
     }
 
     /// The offset and time of the last record whose keys are in the files.
@@ -86,21 +146,9 @@ impl KeyIndex {
         drop(waiting);
 
         let mut keys = &ready[..];
-        while !keys.is_empty() {
-            let taken = match &mut files.growing {
-                Some(growing) => {
-                    let taken = fitting(keys, growing);
-                    growing.add(&keys[..taken])?;
-                    files.latest =
-                        Some(growing.index.header).filter(|_| taken > 0).unwrap_or(files.latest);
-                    taken
-                }
-                None => 0,
-            };
-            keys = &keys[taken..];
-            if !keys.is_empty() {
-                self.start_file(files)?;
-            }
+        if let Err(error) = self.file(files, &mut keys) {
+            self.waiting.lock().splice(..0, keys.iter().copied());
+            return Err(error);
         }
         ready.clear();
         ready.shrink_to(2 * count);
@@ -108,18 +156,34 @@ impl KeyIndex {
         Ok(())
     }
 
-    fn start_file(&self, files: &mut Files) -> io::Result<()> {
-        if let Some(mut full) = files.growing.take() {
-            full.commit()?;
+    /// Leaves in `keys` those that an error kept out.
+    fn file(&self, files: &mut Files, keys: &mut &[Key]) -> io::Result<()> {
+        while !keys.is_empty() {
+            if let Some(growing) = &mut files.growing {
+                for chunk in keys[..fitting(keys, growing)].chunks(KEYS_PER_WRITE) {
+                    growing.add(chunk)?;
+                    (files.latest, *keys) = (growing.index.header, &keys[chunk.len()..]);
+                }
+            }
+            if !keys.is_empty() {
+                self.start_file(files)?;
+            }
         }
+        Ok(())
+    }
+
+    fn start_file(&self, files: &mut Files) -> io::Result<()> {
+        let IndexDirectory { disk, path, geometry } = &self.directory;
+        files.growing.as_mut().map_or(Ok(()), GrowingFile::commit)?;
         // Java loads files in name order, so a name must rise even when the clock does not.
         let stamp = jiff::ZonedDateTime::now().strftime("%Y%m%d%H%M%S%3f").to_string();
         let number = |name: &String| name.parse::<u64>().unwrap_or(0);
         let name = format!("{:017}", number(&stamp).max(files.names.last().map_or(0, number) + 1));
-        self.disk.create_directories_durably(&self.directory)?;
-        let file = self.disk.create(&self.directory.join(&name), self.geometry.file_bytes())?;
-        self.disk.sync_directory(&self.directory)?;
-        files.growing = Some(GrowingFile::empty(IndexFile::open(file, self.geometry)?));
+        disk.create_directories_durably(path)?;
+        let file = disk.create(&path.join(&name), geometry.file_bytes())?;
+        file.sync()?;
+        disk.sync_directory(path)?;
+        files.growing = Some(GrowingFile::empty(IndexFile::open(file, *geometry)?));
         files.names.push(name);
         Ok(())
     }
@@ -148,12 +212,16 @@ impl KeyIndex {
             return Ok(Some(value));
         }
         let open_full = |name: &String| {
-            let index =
-                IndexFile::open(self.disk.open(&self.directory.join(name))?, self.geometry)?;
+            let IndexDirectory { disk, path, geometry } = &self.directory;
+            let index = IndexFile::open(disk.open(&path.join(name))?, *geometry)?;
             index.stored_head(hash).map(|head| (index, head))
         };
         for file in growing.map(Ok).into_iter().chain(full.iter().rev().map(open_full)) {
-            let (index, head) = file?;
+            let (index, head) = match file {
+                // It has just expired, and so have the older ones.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+                file => file?,
+            };
             if let ControlFlow::Break(value) = index.search(head, hash, times, &mut visit)? {
                 return Ok(Some(value));
             }

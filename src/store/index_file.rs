@@ -111,12 +111,15 @@ impl IndexFile {
         if number < self.geometry.entries {
             self.file.read(self.geometry.entry_at(number), &mut bytes)?;
         }
-        let mut bytes = &bytes[..];
+        let (key, older) = self.decode(&bytes);
+        // A link that does not lead back could make a circle.
+        Ok((key, if older < number { older } else { 0 }))
+    }
+
+    fn decode(&self, mut bytes: &[u8]) -> (Key, u32) {
         let (hash, log_offset) = (bytes.get_u32(), bytes.get_u64());
         let store_ms = self.header.first_ms.saturating_add(i64::from(bytes.get_i32()) * 1000);
-        // A link that does not lead back could make a circle.
-        let older = Some(bytes.get_u32()).filter(|older| *older < number).unwrap_or(0);
-        Ok((Key { hash, log_offset, store_ms }, older))
+        (Key { hash, log_offset, store_ms }, bytes.get_u32())
     }
 
     /// Walks the chain from `head`, showing `visit` each record that may have `hash` and `times`.
@@ -144,6 +147,59 @@ impl IndexFile {
             head = older;
         }
         Ok(ControlFlow::Continue(()))
+    }
+}
+
+/// Reads a file's keys in the order of the log, and follows its chains along the way.
+#[derive(Debug)]
+pub struct Audit {
+    index: IndexFile,
+    slots: Vec<u32>,
+    next_entry: u32,
+    broken_links: u64,
+}
+
+impl Audit {
+    pub fn new(index: IndexFile) -> Self {
+        Self {
+            slots: vec![0; index.geometry.slots as usize],
+            index,
+            next_entry: 1,
+            broken_links: 0,
+        }
+    }
+
+    /// The next few keys, and none at the end.
+    pub fn read(&mut self) -> io::Result<Vec<Key>> {
+        let IndexFile { file, geometry, header } = &self.index;
+        let mut bytes = vec![
+            0;
+            ((header.next_entry - self.next_entry).min(8192) as u64 * ENTRY_BYTES)
+                as usize
+        ];
+        file.read(geometry.entry_at(self.next_entry), &mut bytes)?;
+        let follow = |entry| {
+            let (key, older) = self.index.decode(entry);
+            let head =
+                std::mem::replace(&mut self.slots[geometry.slot_of(key.hash)], self.next_entry);
+            self.broken_links += u64::from(head != older);
+            self.next_entry += 1;
+            key
+        };
+        Ok(bytes.chunks_exact(ENTRY_BYTES as usize).map(follow).collect())
+    }
+
+    /// How many links and slots are wrong, once all keys are read.
+    pub fn finish(self) -> io::Result<u64> {
+        let mut bytes = vec![0; 4 * self.slots.len()];
+        self.index.file.read(slot_at(0), &mut bytes)?;
+        let stored = bytes.as_chunks().0.iter().map(|head| u32::from_be_bytes(*head));
+        // A broker that is running, or has crashed, may have slots ahead of the header.
+        let ahead = self.next_entry..self.index.geometry.entries;
+        let wrong = stored
+            .zip(&self.slots)
+            .filter(|(stored, head)| stored != *head && !ahead.contains(stored));
+        Ok(self.broken_links + wrong.count() as u64)
     }
 }
 
@@ -193,38 +249,41 @@ impl GrowingFile {
         (self.index.geometry.entries - self.index.header.next_entry) as usize
     }
 
-    /// Adds keys that fit in [`GrowingFile::room`].
+    /// Adds keys that fit in [`GrowingFile::room`]: all of them, or after an error none.
     pub fn add(&mut self, keys: &[Key]) -> io::Result<()> {
-        let IndexFile { file, geometry, header } = &mut self.index;
+        let IndexFile { file, geometry, header: saved } = &mut self.index;
         let (Some(first), Some(last)) = (keys.first(), keys.last()) else { return Ok(()) };
+        let mut header = *saved;
         if header.is_empty() {
             (header.first_ms, header.first_offset) = (first.store_ms, first.log_offset);
         }
         (header.last_ms, header.last_offset) = (last.store_ms, last.log_offset);
-        let mut bytes = Vec::new();
-        for keys in keys.chunks(8192) {
-            let first_entry = header.next_entry;
-            // A loop of its own, short enough for the processor to overlap its cache misses.
-            let swap_in = |(number, key): (u32, &Key)| {
-                let slot = geometry.slot_of(key.hash);
-                self.changed_groups[slot / GROUP_SLOTS] = true;
-                std::mem::replace(&mut self.slots[slot], number)
-            };
-            let olders: Vec<_> = (first_entry..).zip(keys).map(swap_in).collect();
-            bytes.clear();
-            for (key, older) in keys.iter().zip(olders) {
-                header.used_slots += u32::from(older == 0);
-                bytes.put_u32(key.hash);
-                bytes.put_u64(key.log_offset);
-                bytes.put_i32(
-                    (key.store_ms.saturating_sub(header.first_ms) / 1000).clamp(0, i32::MAX.into())
-                        as i32,
-                );
-                bytes.put_u32(older);
-            }
-            header.next_entry += keys.len() as u32;
-            file.write(geometry.entry_at(first_entry), &bytes)?;
+        // A loop of its own, short enough for the processor to overlap its cache misses.
+        let swap_in = |(number, key): (u32, &Key)| {
+            let slot = geometry.slot_of(key.hash);
+            self.changed_groups[slot / GROUP_SLOTS] = true;
+            std::mem::replace(&mut self.slots[slot], number)
+        };
+        let olders: Vec<_> = (header.next_entry..).zip(keys).map(swap_in).collect();
+        let mut bytes = Vec::with_capacity(keys.len() * ENTRY_BYTES as usize);
+        for (key, &older) in keys.iter().zip(&olders) {
+            header.used_slots = header.used_slots.wrapping_add((older == 0).into());
+            bytes.put_u32(key.hash);
+            bytes.put_u64(key.log_offset);
+            bytes.put_i32(
+                (key.store_ms.saturating_sub(header.first_ms) / 1000).clamp(0, i32::MAX.into())
+                    as i32,
+            );
+            bytes.put_u32(older);
         }
+        if let Err(error) = file.write(geometry.entry_at(header.next_entry), &bytes) {
+            for (key, older) in keys.iter().zip(olders).rev() {
+                self.slots[geometry.slot_of(key.hash)] = older;
+            }
+            return Err(error);
+        }
+        header.next_entry += keys.len() as u32;
+        *saved = header;
         Ok(())
     }
 

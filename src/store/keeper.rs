@@ -1,5 +1,5 @@
 //! The thread behind the writer: it syncs the log, moves entries and keys from memory to their
-//! files, and saves checkpoints. No send waits for any of this.
+//! files, saves checkpoints, and watches the room on the disk. No send waits for any of this.
 
 use std::io;
 use std::sync::Arc;
@@ -10,9 +10,11 @@ use parking_lot::{Condvar, Mutex};
 
 use super::parts::Parts;
 use super::writer::Writer;
+use crate::disk::is_shortage;
 use crate::message::LogOffset;
 
-/// A round starts early when the log has grown by this much.
+/// A round starts after this long at the latest, and early when the log has grown by this much.
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 const ROUND_BYTES: u64 = 64 << 20;
 /// Fewer entries than fill a page are not worth a write before the next checkpoint.
 const SPILL_ENTRIES: usize = 205;
@@ -53,8 +55,12 @@ impl Keeper {
     pub fn log_grew_to(&self, end: LogOffset) {
         if end > self.next_round_at.load(Relaxed) {
             self.next_round_at.store(end + ROUND_BYTES.min(self.checkpoint_bytes()), Relaxed);
-            self.raise(Signal::Hurry);
+            self.hurry();
         }
+    }
+
+    pub fn hurry(&self) {
+        self.raise(Signal::Hurry);
     }
 
     /// Makes [`Keeper::run`] return after a last checkpoint.
@@ -73,20 +79,25 @@ impl Keeper {
     }
 
     pub fn run(&self) {
-        let mut last_checkpoint = Instant::now();
+        let (mut last_checkpoint, mut was_short) = (Instant::now(), false);
         loop {
             let mut signal = self.signal.lock();
-            self.signalled.wait_while_for(
-                &mut signal,
-                |signal| *signal == Signal::None,
-                self.parts.config.flush_interval,
-            );
+            let pause = self.parts.config.flush_interval.min(MAX_PAUSE);
+            self.signalled.wait_while_for(&mut signal, |signal| *signal == Signal::None, pause);
             let stopping = std::mem::replace(&mut *signal, Signal::None) == Signal::Stop;
             drop(signal);
-            if self.writer.check_health().is_ok()
-                && let Err(error) = self.round(stopping, &mut last_checkpoint)
-            {
-                self.writer.fail(&error);
+            if self.writer.check_health().is_ok() {
+                // After a shortage only a whole checkpoint shows that it is over.
+                let outcome = self.round(stopping || was_short, &mut last_checkpoint);
+                was_short = outcome.is_err();
+                match outcome.and_then(|()| self.writer.measure_room()) {
+                    Ok(()) => {}
+                    // Entries would pile up in memory.
+                    Err(error) if is_shortage(&error) && !stopping => {
+                        self.writer.room.close(error.to_string())
+                    }
+                    Err(error) => self.writer.fail(&error),
+                }
             }
             if stopping {
                 return;
@@ -94,21 +105,25 @@ impl Keeper {
         }
     }
 
-    fn round(&self, stopping: bool, last_checkpoint: &mut Instant) -> io::Result<()> {
-        let mark = self.writer.committed_mark();
+    fn round(&self, must_save: bool, last_checkpoint: &mut Instant) -> io::Result<()> {
+        let (log, mark) = (&self.parts.log, self.writer.committed_mark());
         self.writer.sync(mark.end)?;
+        if mark.end % log.files.file_bytes() > log.files.file_bytes() / 2 {
+            // So that the writer does not have to wait for it.
+            log.prepare(log.files.file_around(mark.end).end)?;
+        }
         let checkpoint = &mut *self.parts.checkpoint.lock();
+        self.parts.finish_deletions(checkpoint)?;
         let is_overdue = last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL;
         if is_overdue {
             *last_checkpoint = Instant::now();
             self.parts.queues.forget_unused();
         }
-        if mark == checkpoint.mark {
+        if mark.end <= checkpoint.mark.end {
             return Ok(());
         }
-        let entries_in_memory = self.parts.queues.spill(mark.end, SPILL_ENTRIES)?;
-        self.parts.index.spill(mark.end)?;
-        if stopping
+        let entries_in_memory = self.parts.spill(checkpoint, mark, SPILL_ENTRIES)?;
+        if must_save
             || is_overdue
             || mark.end - checkpoint.mark.end >= self.checkpoint_bytes()
             || entries_in_memory >= CHECKPOINT_ENTRIES

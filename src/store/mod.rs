@@ -13,6 +13,8 @@ mod commit_log;
 
 mod scan;
 
+mod queue_files;
+
 mod queue;
 
 mod queues;
@@ -29,7 +31,19 @@ mod ownership;
 
 mod parts;
 
+mod foreign;
+
+mod survey;
+
+mod replay;
+
 mod recovery;
+
+mod repair;
+
+mod check;
+
+mod room;
 
 mod batch;
 
@@ -37,31 +51,45 @@ mod writer;
 
 mod keeper;
 
+mod retention;
+
+mod heal;
+
 mod reader;
+
+mod upkeep;
 
 use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use batch::{Appended, Batch, Place};
+pub use check::{Checked, check, dump};
 pub use dispatch::KeyKind;
 pub use error::{AppendError, OpenError, ReadError, TooManyQueues};
-pub use queue::{Entry, Queue};
+pub use queue::Queue;
+pub use queue_files::Entry;
 pub use reader::{Found, Limits, Reader};
+pub use repair::{Repaired, SetAside, repair};
+pub use room::Spaces;
 pub use segments::{OpenFiles, Reach, Segments};
 use tokio::task::spawn_blocking;
+pub use writer::Author;
 
 use self::batch::{LightQueues, Staged};
 use self::commit_log::BLANK_LEN;
 use self::dispatch::{Labels, light_queue_names};
+use self::heal::Suspects;
 use self::keeper::Keeper;
 use self::ownership::Ownership;
 use self::parts::Parts;
+use self::survey::Survey;
 use self::writer::Writer;
-use crate::config::{FlushMode, StoreConfig};
-use crate::disk::Disk;
+use crate::config::{FlushMode, RetentionConfig, StoreConfig};
+use crate::disk::{Disk, is_shortage};
 use crate::filter::Filter;
 use crate::message::properties::{self, LIGHT_OFFSETS};
 use crate::message::record::Unencodable;
@@ -74,6 +102,8 @@ pub struct Store {
     writer: Arc<Writer>,
     keeper: Keeper,
     ownership: Ownership,
+    suspects: Suspects,
+    expiry_wanted: AtomicBool,
 }
 
 impl Store {
@@ -83,11 +113,21 @@ impl Store {
         disk: Arc<dyn Disk>,
         host: SocketAddr,
     ) -> Result<Arc<Self>, OpenError> {
-        let (ownership, parts, mark) = recovery::recover(config, disk)?;
+        let topics = foreign::inspect(&config, &disk)?;
+        let ownership = Ownership::take(&disk, &config.root)?;
+        let survey = Survey::take(&config, &disk, &topics)?;
+        let (parts, mark) = recovery::recover(config, disk, &ownership, survey)?;
         let parts = Arc::new(parts);
         let writer = Arc::new(Writer::new(Arc::clone(&parts), mark));
         let keeper = Keeper::new(Arc::clone(&parts), Arc::clone(&writer));
-        Ok(Arc::new(Self { host, parts, writer, keeper, ownership }))
+        writer.measure_room()?;
+        // Or the first send would wait for it. On a full disk that send is refused anyway.
+        parts
+            .log
+            .prepare(mark.end)
+            .or_else(|error| if is_shortage(&error) { Ok(()) } else { Err(error) })?;
+        let (suspects, expiry_wanted) = Default::default();
+        Ok(Arc::new(Self { host, parts, writer, keeper, ownership, suspects, expiry_wanted }))
     }
 
     /// Writes what is appended until [`Store::close`], then leaves the store cleanly stopped.
@@ -113,6 +153,11 @@ impl Store {
         tokio::try_join!(writer, keeper)?;
         self.writer.check_health().map_err(io::Error::other)?;
         self.ownership.mark_stopped()
+    }
+
+    /// Call it first when stopping: it ends the waits for a disk that is full.
+    pub fn begin_stopping(&self) {
+        self.writer.give_up_on_shortages();
     }
 
     pub fn close(&self) {
@@ -190,8 +235,8 @@ impl Store {
     }
 
     /// Gives the records their places, in order. After an error none of them is stored.
-    pub fn append(&self, batch: Batch) -> Result<Appended, AppendError> {
-        self.writer.append(batch)
+    pub fn append(&self, batch: Batch, author: Author) -> Result<Appended, AppendError> {
+        self.writer.append(batch, author)
     }
 
     /// Ready once the log up to `end` is as safe as the flush mode asks, and readers see it.
@@ -200,9 +245,48 @@ impl Store {
         self.writer.wait_committed(end).await
     }
 
+    /// For a client, who must not wait for a full disk. The records may be stored after all.
+    pub async fn committed_or_refused(&self, end: LogOffset) -> Result<(), AppendError> {
+        self.writer.wait_committed_or_short(end).await
+    }
+
     /// Makes all that readers can see durable, for state that is about to refer to it. Blocks.
     pub fn sync(&self) -> io::Result<()> {
         self.writer.sync(self.writer.readable())
+    }
+
+    pub fn space(&self) -> io::Result<Spaces> {
+        Spaces::measure(&self.parts.config, &*self.parts.disk)
+    }
+
+    /// Whether producers' messages are being stored, and if not, why.
+    pub fn takes_sends(&self) -> Result<(), AppendError> {
+        self.writer.check_health()?;
+        let room = &self.writer.room;
+        if room.end() > self.log_end() { Ok(()) } else { Err(AppendError::NoRoom(room.refusal())) }
+    }
+
+    pub fn retention(&self) -> RetentionConfig {
+        *self.parts.retention.lock()
+    }
+
+    pub fn set_retention(&self, retention: RetentionConfig) {
+        *self.parts.retention.lock() = retention;
+        self.keeper.hurry();
+    }
+
+    /// Gives a new topic batch queues. False if it already has messages in plain ones.
+    pub fn use_batch_queues(&self, topic: &str) -> bool {
+        self.parts.queues.use_batch_layout(topic)
+    }
+
+    pub fn log_start(&self) -> LogOffset {
+        self.parts.log.start()
+    }
+
+    /// The log is on the disk up to here.
+    pub fn durable(&self) -> LogOffset {
+        self.writer.durable()
     }
 
     pub fn log_end(&self) -> LogOffset {
@@ -243,7 +327,7 @@ impl Store {
     }
 
     pub fn reader(&self, reach: Reach) -> Reader<'_> {
-        Reader { parts: &self.parts, writer: &self.writer, reach }
+        Reader { parts: &self.parts, writer: &self.writer, suspects: &self.suspects, reach }
     }
 
     /// Runs `read` here if its data is in memory, and otherwise again on a thread that may wait.
@@ -291,7 +375,7 @@ impl Store {
     }
     /// Drops a topic's queues for good; its name starts again at offset 0. Blocks.
     pub fn delete_topic(&self, topic: &str) -> io::Result<()> {
-        let Parts { queues, disk, config, .. } = &*self.parts;
+        let queues = &self.parts.queues;
         let checkpoint = &mut *self.parts.checkpoint.lock();
         let (was_stored, end) = self.writer.at_end(|end| (queues.forget(topic), end));
         if !was_stored {
@@ -299,8 +383,10 @@ impl Store {
         }
         checkpoint.queues.remove(topic);
         checkpoint.deleted_topics.insert(topic.to_owned(), end);
-        let deleted = checkpoint.save(disk, &config.root).and_then(|()| queues.remove_files(topic));
-        deleted.inspect_err(|error| self.writer.fail(error))
+        checkpoint.doomed.push(topic.to_owned());
+        self.parts
+            .finish_deletions(checkpoint)
+            .inspect_err(|error| self.writer.fail_unless_short(error))
     }
 }
 

@@ -16,9 +16,15 @@ pub struct Ownership {
     disk: Arc<dyn Disk>,
     root: PathBuf,
     lock: Arc<dyn File>,
-    /// No Java broker has run here since we last did.
-    pub was_ours: bool,
-    pub stopped_cleanly: bool,
+}
+
+/// No Java broker has run on the store since we last did.
+pub fn is_signed(disk: &Arc<dyn Disk>, root: &Path) -> io::Result<bool> {
+    Ok(disk.read_file(&root.join("lock"))?.is_some_and(|text| text.starts_with(OUR_SIGNATURE)))
+}
+
+pub fn stopped_cleanly(disk: &Arc<dyn Disk>, root: &Path) -> io::Result<bool> {
+    Ok(!disk.exists(&root.join("abort"))?)
 }
 
 impl Ownership {
@@ -28,22 +34,14 @@ impl Ownership {
         if !lock.try_lock()? {
             return Err(OpenError::Locked(root.to_owned()));
         }
-        Ok(Self {
-            was_ours: disk
-                .read_file(&root.join("lock"))?
-                .is_some_and(|text| text.starts_with(OUR_SIGNATURE)),
-            stopped_cleanly: !disk.exists(&root.join("abort"))?,
-            disk: Arc::clone(disk),
-            root: root.to_owned(),
-            lock,
-        })
+        Ok(Self { disk: Arc::clone(disk), root: root.to_owned(), lock })
     }
 
     /// From here until [`Ownership::mark_stopped`], whoever starts next must recover.
     pub fn mark_running(&self) -> io::Result<()> {
-        self.disk
-            .create(&self.root.join("abort"), 0)?
-            .write(0, std::process::id().to_string().as_bytes())?;
+        let abort = self.disk.create(&self.root.join("abort"), 0)?;
+        // Only its existence matters, and a full disk must not keep the broker from starting.
+        let _ = abort.write(0, std::process::id().to_string().as_bytes());
         self.disk.sync_directory(&self.root)
     }
 

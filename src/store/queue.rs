@@ -1,7 +1,5 @@
 //! The consume queue: per topic and queue, an index into the commit log.
 //!
-//! An entry is 20 bytes, big-endian: `log offset: u64 | size: u32 | tag code: i64`.
-//!
 //! New entries gather in memory and go to the files in bulk, so that a send costs no file work
 //! here, however many queues there are. After a crash they come back from the log.
 //!
@@ -15,54 +13,29 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use super::error::{OpenError, ReadError};
-use super::segments::{Reach, Segments};
-use crate::disk::Span;
+use super::error::ReadError;
+use super::queue_files::{Entry, Filed, Layout, QueueFiles, partition_point};
+use super::segments::Reach;
+use crate::clock::EpochMillis;
+use crate::disk::Disk;
 use crate::message::{LogOffset, QueueId, QueueOffset};
-
-const ENTRY_BYTES: u64 = 20;
-/// What Java puts in front of a first entry that is not at the start of its file.
-const PADDING: Entry = Entry { log_offset: 0, size: i32::MAX as u32, tag_code: 0 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Entry {
-    pub log_offset: LogOffset,
-    pub size: u32,
-    /// The tag's hash; in the schedule topic, the due time.
-    pub tag_code: i64,
-}
-
-impl Entry {
-    pub(super) fn span(self) -> Span {
-        Span { at: self.log_offset, len: self.size as usize }
-    }
-
-    fn encode(self, out: &mut Vec<u8>) {
-        out.put_u64(self.log_offset);
-        out.put_u32(self.size);
-        out.put_i64(self.tag_code);
-    }
-
-    fn decode(mut bytes: &[u8]) -> Self {
-        Self { log_offset: bytes.get_u64(), size: bytes.get_u32(), tag_code: bytes.get_i64() }
-    }
-}
 
 #[derive(Debug)]
 pub struct Queue {
     topic: Arc<str>,
     id: QueueId,
-    files: Segments,
+    pub(super) files: QueueFiles,
     start: AtomicU64,
     end: AtomicU64,
     /// The offset that the next record gets. It moves only in the log's serial step.
     next: AtomicU64,
     announced_end: AtomicU64,
+    kept_from: AtomicU64,
+    expiring_until: AtomicU64,
     deleted: AtomicBool,
     changed: Notify,
     entries: Mutex<Entries>,
@@ -70,16 +43,35 @@ pub struct Queue {
 
 #[derive(Debug, Default)]
 struct Entries {
-    /// The files hold the entries below this, and `recent` the rest.
-    filed: QueueOffset,
-    synced: QueueOffset,
+    filed: Filed,
+    /// The units below this are durable. `None` while even the directories may not be.
+    synced: Option<u64>,
+    /// Those after the filed ones.
     recent: VecDeque<Entry>,
+    /// Of each recent entry, in a batch queue.
+    times: Vec<EpochMillis>,
+    pushed_bytes: u64,
 }
 
 impl Queue {
-    pub(super) fn new(topic: Arc<str>, id: QueueId, files: Segments) -> Self {
-        let (start, end, next, announced_end, deleted, changed, entries) = Default::default();
-        Self { topic, id, files, start, end, next, announced_end, deleted, changed, entries }
+    pub(super) fn new(topic: Arc<str>, id: QueueId, files: QueueFiles) -> Self {
+        let (start, end, next, announced_end, expiring_until, deleted, changed, entries) =
+            Default::default();
+        let kept_from = QueueOffset::MAX.into();
+        Self {
+            topic,
+            id,
+            files,
+            start,
+            end,
+            next,
+            announced_end,
+            kept_from,
+            expiring_until,
+            deleted,
+            changed,
+            entries,
+        }
     }
 
     pub fn topic(&self) -> &Arc<str> {
@@ -99,6 +91,11 @@ impl Queue {
         self.end.load(Acquire)
     }
 
+    /// The size of all records that the queue has gained since the store was opened.
+    pub fn pushed_bytes(&self) -> u64 {
+        self.entries.lock().pushed_bytes
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.deleted.load(Acquire)
     }
@@ -113,6 +110,28 @@ impl Queue {
     pub fn wake_readers(&self) {
         self.changed.notify_waiters();
     }
+
+    /// Keeps retention from the messages from `offset` on. Whoever asks for that must watch
+    /// [`Queue::expiring_until`], store those messages again, and then keep less.
+    pub fn keep_from(&self, offset: QueueOffset) {
+        self.kept_from.store(offset, Release);
+    }
+
+    pub fn kept_from(&self) -> QueueOffset {
+        self.kept_from.load(Acquire)
+    }
+
+    /// Retention is waiting for the kept messages below this.
+    pub fn expiring_until(&self) -> QueueOffset {
+        self.expiring_until.load(Acquire)
+    }
+
+    pub(super) fn ask_back(&self, until: QueueOffset) {
+        if self.expiring_until.fetch_max(until, Release) < until {
+            self.wake_readers();
+        }
+    }
+
     /// Up to `max` entries from `from` on; at least one if `from` is within the bounds.
     pub fn entries(
         &self,
@@ -121,24 +140,42 @@ impl Queue {
         reach: Reach,
     ) -> Result<Vec<Entry>, ReadError> {
         let entries = self.entries.lock();
-        let filed = entries.filed;
-        if let Some(skipped) = from.checked_sub(filed) {
+        let filed = entries.filed.clone();
+        if let Some(skipped) = from.checked_sub(filed.offsets.end) {
             return Ok(entries.recent.iter().skip(skipped as usize).take(max).copied().collect());
         }
         drop(entries);
-        self.read_filed(from..filed.min(from.saturating_add(max as u64)), reach)
+        self.files.read(
+            &filed,
+            from..filed.offsets.end.min(from.saturating_add(max.max(1) as u64)),
+            reach,
+        )
     }
 
-    fn read_filed(
+    pub(super) fn entry(
         &self,
-        wanted: Range<QueueOffset>,
+        offset: QueueOffset,
         reach: Reach,
-    ) -> Result<Vec<Entry>, ReadError> {
-        let at = wanted.start * ENTRY_BYTES;
-        let end = (wanted.end * ENTRY_BYTES).min(self.files.file_around(at).end);
-        let mut bytes = Vec::new();
-        self.files.read(&[Span { at, len: (end - at) as usize }], reach, &mut bytes)?;
-        Ok(bytes.chunks_exact(ENTRY_BYTES as usize).map(Entry::decode).collect())
+    ) -> Result<Option<Entry>, ReadError> {
+        if !self.bounds().contains(&offset) {
+            return Ok(None);
+        }
+        Ok(self.entries(offset, 1, reach)?.pop())
+    }
+
+    /// The first message that lies at or after `log_offset`, or the queue's end.
+    pub(super) fn first_from(
+        &self,
+        log_offset: LogOffset,
+        reach: Reach,
+    ) -> Result<QueueOffset, ReadError> {
+        let bounds = self.bounds();
+        let is_before =
+            |at| Ok(self.entry(at, reach)?.is_none_or(|entry| entry.log_offset < log_offset));
+        if bounds.is_empty() || !is_before(bounds.start)? {
+            return Ok(bounds.start);
+        }
+        partition_point(bounds, is_before)
     }
 
     pub(super) fn take_offset(&self) -> QueueOffset {
@@ -147,10 +184,14 @@ impl Queue {
         offset
     }
 
-    pub(super) fn push(&self, entry: Entry) {
+    pub(super) fn push(&self, entry: Entry, store_ms: EpochMillis) {
         let mut entries = self.entries.lock();
         entries.recent.push_back(entry);
-        self.end.store(entries.filed + entries.recent.len() as u64, Release);
+        entries.pushed_bytes += u64::from(entry.size);
+        if self.files.layout == Layout::Batch {
+            entries.times.push(store_ms);
+        }
+        self.end.store(entries.filed.offsets.end + entries.recent.len() as u64, Release);
     }
 
     /// Wakes the waiting readers, once for however many entries were pushed.
@@ -164,7 +205,7 @@ impl Queue {
 
     pub(super) fn mark_deleted(&self) {
         self.deleted.store(true, Release);
-        self.files.close_files();
+        self.files.segments.close_files(..);
         self.changed.notify_waiters();
     }
 
@@ -176,41 +217,41 @@ impl Queue {
         if count < at_least.max(1) {
             return Ok(entries.recent.len());
         }
-        let (filed, mut bytes) = (entries.filed, Vec::with_capacity(count * ENTRY_BYTES as usize));
-        entries.recent.range(..count).for_each(|entry| entry.encode(&mut bytes));
+        let ready: Vec<_> = entries.recent.range(..count).copied().collect();
+        let (filed, times) = (entries.filed.clone(), entries.times.clone());
         drop(entries);
-        self.files.write(filed * ENTRY_BYTES, &bytes)?;
+        let units_end = self.files.write(&filed, &ready, &times)?;
         let mut entries = self.entries.lock();
-        entries.filed += count as u64;
+        entries.filed.offsets.end += count as u64;
+        entries.filed.units.end = units_end;
         entries.recent.drain(..count);
+        entries.times.drain(..count.min(times.len()));
         let keep = if entries.recent.is_empty() { 0 } else { entries.recent.len() + count };
         entries.recent.shrink_to(keep);
+        entries.times.shrink_to(keep);
         Ok(entries.recent.len())
     }
 
-    /// The entries that are in the files.
-    pub(super) fn filed(&self) -> Range<QueueOffset> {
-        self.start.load(Acquire)..self.entries.lock().filed
+    pub(super) fn filed(&self) -> Filed {
+        self.entries.lock().filed.clone()
     }
 
     pub(super) fn has_unsynced_entries(&self) -> bool {
         let entries = self.entries.lock();
-        entries.synced < entries.filed
+        entries.synced.unwrap_or(0) < entries.filed.units.end
     }
 
-    pub(super) fn sync(&self, disk: &dyn crate::disk::Disk) -> io::Result<()> {
-        let (synced, filed) = {
+    pub(super) fn sync(&self, disk: &dyn Disk) -> io::Result<()> {
+        let (synced, units) = {
             let entries = self.entries.lock();
-            (entries.synced, entries.filed)
+            (entries.synced, entries.filed.units.clone())
         };
-        self.files.sync(synced * ENTRY_BYTES..filed * ENTRY_BYTES)?;
-        if synced <= self.start.load(Acquire) {
-            // The directories of the queue and of its topic may be new too.
-            self.files
-                .directory()
-                .ancestors()
-                .take(3)
-                .try_for_each(|directory| disk.sync_directory(directory))?;
+        // The unit before the first is the padding of a queue that does not begin at 0.
+        let from = synced.unwrap_or(0).max(units.start.saturating_sub(1));
+        self.files.segments.sync(self.files.bytes_of(from..units.end))?;
+        if synced.is_none() {
+            let mut directories = self.files.segments.directory().ancestors().take(4);
+            directories.try_for_each(|directory| disk.sync_directory(directory))?;
         }
         self.mark_synced();
         Ok(())
@@ -218,80 +259,47 @@ impl Queue {
 
     pub(super) fn mark_synced(&self) {
         let mut entries = self.entries.lock();
-        entries.synced = entries.filed;
+        entries.synced = Some(entries.filed.units.end);
+    }
+
+    /// Drops the messages that lie below `log_offset`, all of which must be filed.
+    pub(super) fn expire_below(&self, log_offset: LogOffset) -> Result<(), ReadError> {
+        let (first, filed) = (self.first_from(log_offset, Reach::Disk)?, self.filed());
+        let first = first.min(filed.offsets.end);
+        let position = self.files.position(&filed, first, Reach::Disk)?;
+        let filed = &mut self.entries.lock().filed;
+        (filed.offsets.start, filed.units.start) = (first, position);
+        self.start.store(first, Release);
+        Ok(())
+    }
+
+    /// The last unit stays, because only it tells Java the next offset.
+    pub(super) fn remove_expired_files(&self) -> io::Result<()> {
+        let units = self.filed().units;
+        let needed = self.files.bytes_of(0..units.start.min(units.end.saturating_sub(1))).end;
+        if needed < self.files.segments.file_bytes() {
+            Ok(())
+        } else {
+            self.files.segments.remove_below(needed)
+        }
     }
 }
 
 /// What only recovery does, before the queue has readers or writers.
 impl Queue {
-    pub(super) fn restore(&self, bounds: Range<QueueOffset>) {
-        self.start.store(bounds.start, Release);
-        self.end.store(bounds.end, Release);
-        self.next.store(bounds.end, Relaxed);
-        self.announced_end.store(bounds.end, Relaxed);
-        *self.entries.lock() =
-            Entries { filed: bounds.end, synced: bounds.end, recent: VecDeque::new() };
-    }
-
-    /// Whether there is a file for every entry.
-    pub(super) fn has_its_files(&self) -> io::Result<bool> {
-        let (bounds, bases) = (self.bounds(), self.files.list()?);
-        let first = self.files.file_around(bounds.start * ENTRY_BYTES).start;
-        let mut needed =
-            (first..bounds.end * ENTRY_BYTES).step_by(self.files.file_bytes() as usize);
-        Ok(needed.all(|base| bases.binary_search(&base).is_ok()))
-    }
-
-    /// Finds the bounds in the files: the entries of the records within `log`. Returns the last.
-    pub(super) fn restore_from_files(
-        &self,
-        log: Range<LogOffset>,
-    ) -> Result<Option<Entry>, OpenError> {
-        let bases = self.files.list_checked("mappedFileSizeConsumeQueue")?;
-        let (Some(first), Some(last)) = (bases.first(), bases.last()) else { return Ok(None) };
-        let all = first / ENTRY_BYTES..(last + self.files.file_bytes()) / ENTRY_BYTES;
-        let entry = |offset: QueueOffset| {
-            self.read_filed(offset..offset + 1, Reach::Disk).map(|entries| entries[0])
-        };
-        let end = partition_point(all.clone(), |offset| {
-            entry(offset)
-                .map(|entry| entry == PADDING || (entry.size > 0 && entry.log_offset < log.end))
-        })?;
-        let start = partition_point(all.start..end, |offset| {
-            entry(offset).map(|entry| entry == PADDING || entry.log_offset < log.start)
-        })?;
-        self.restore(start..end);
-        Ok((start < end).then(|| entry(end - 1)).transpose()?)
+    pub(super) fn restore(&self, filed: Filed) {
+        self.start.store(filed.offsets.start, Release);
+        self.end.store(filed.offsets.end, Release);
+        self.next.store(filed.offsets.end, Relaxed);
+        self.announced_end.store(filed.offsets.end, Relaxed);
+        let synced = Some(filed.units.end).filter(|end| *end > 0);
+        *self.entries.lock() = Entries { filed, synced, ..Entries::default() };
     }
 
     /// Drops every entry, and makes `first` the offset of the next.
     pub(super) fn restart_at(&self, first: QueueOffset) -> io::Result<()> {
-        self.files.remove_all()?;
-        let base = self.files.file_around(first * ENTRY_BYTES).start;
-        let mut padding = Vec::new();
-        (base / ENTRY_BYTES..first).for_each(|_| PADDING.encode(&mut padding));
-        self.files.write(base, &padding)?;
-        self.restore(first..first);
+        self.restore(self.files.restart_at(first)?);
+        self.entries.lock().synced = None;
         Ok(())
     }
-
-    /// Erases whatever the files hold past the last entry.
-    pub(super) fn cut_files(&self) -> io::Result<()> {
-        let filed = self.filed().end;
-        let past_end = self.read_filed(filed..filed + 256, Reach::Disk).unwrap_or_default();
-        let is_blank = |entry: &Entry| (entry.log_offset, entry.size) == (0, 0);
-        if past_end.iter().all(is_blank) { Ok(()) } else { self.files.cut(filed * ENTRY_BYTES) }
-    }
-}
-
-/// The first offset in `range` for which `is_before` is false, given that it never turns true again.
-pub(super) fn partition_point<E>(
-    mut range: Range<u64>,
-    mut is_before: impl FnMut(u64) -> Result<bool, E>,
-) -> Result<u64, E> {
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        range = if is_before(middle)? { middle + 1..range.end } else { range.start..middle };
-    }
-    Ok(range.start)
 }

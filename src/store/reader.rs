@@ -1,20 +1,23 @@
 //! The way out of the store: by queue offset, log offset, time or key.
 //!
-//! Invariant: a damaged record is never returned and never passed over. A queue stops at it.
+//! Invariant: a damaged record is never returned, and is passed over only once a repair has set
+//! it aside. Until then its queue stops at it.
 
 use std::ops::{ControlFlow, RangeInclusive};
 
-use super::dispatch::{KeyHasher, KeyKind, Labels};
+use super::dispatch::{Dispatch, KeyHasher, KeyKind, Labels, is_wrapped};
 use super::error::ReadError;
+use super::heal::Suspects;
 use super::parts::Parts;
-use super::queue::{Entry, Queue, partition_point};
+use super::queue::Queue;
+use super::queue_files::{Entry, Layout, partition_point};
 use super::segments::Reach;
 use super::writer::Writer;
 use crate::clock::EpochMillis;
 use crate::disk::Span;
 use crate::filter::Filter;
-use crate::message::record::Damage;
-use crate::message::{LogOffset, QueueOffset, Record, names};
+use crate::message::record::{Damage, sys_flag};
+use crate::message::{LogOffset, PropertyList, QueueOffset, Record, batch_entries, names};
 
 /// One read gives up its worker after looking into this much for a filter.
 const MAX_EXAMINED_BYTES: usize = 2 << 20;
@@ -54,6 +57,7 @@ impl Found {
 pub struct Reader<'a> {
     pub(super) parts: &'a Parts,
     pub(super) writer: &'a Writer,
+    pub(super) suspects: &'a Suspects,
     pub(super) reach: Reach,
 }
 
@@ -64,7 +68,47 @@ impl Reader<'_> {
         from: QueueOffset,
         max: usize,
     ) -> Result<Vec<Entry>, ReadError> {
-        queue.entries(from, max, self.reach)
+        self.unless_expired(queue, from, queue.entries(from, max, self.reach))
+            .map(Option::unwrap_or_default)
+    }
+
+    /// When the delayed messages from `from` on are due; up to `max` of them.
+    pub fn due_times(
+        &self,
+        queue: &Queue,
+        from: QueueOffset,
+        max: usize,
+    ) -> Result<Vec<EpochMillis>, ReadError> {
+        let entries = self.entries(queue, from, max)?;
+        match entries.first() {
+            Some(first) if !first.has_tag() => {
+                let found = self.read(queue, from, &Filter::All, Limits::ONE)?;
+                let due = found
+                    .records()
+                    .next()
+                    .map(|record| Dispatch::of(&record).entry(&self.parts.config).tag_code);
+                Ok(vec![due.unwrap_or(0)])
+            }
+            _ => Ok(entries
+                .iter()
+                .take_while(|entry| entry.has_tag())
+                .map(|entry| entry.tag_code)
+                .collect()),
+        }
+    }
+
+    /// `None` if a read at `from` has failed because retention overtook it.
+    fn unless_expired<T>(
+        &self,
+        queue: &Queue,
+        from: QueueOffset,
+        read: Result<T, ReadError>,
+    ) -> Result<Option<T>, ReadError> {
+        match read {
+            Err(_) if from < queue.bounds().start => Ok(None),
+            Err(ReadError::Cold) => Err(ReadError::Cold),
+            read => read.map(Some).inspect_err(|_| self.suspects.name(queue, from)),
+        }
     }
 
     /// The records from `from` on that `filter` admits. `from` must be within the queue's bounds.
@@ -110,6 +154,7 @@ impl Reader<'_> {
                     return Ok(found);
                 }
             }
+            found.next = candidates.next;
         }
         Ok(found)
     }
@@ -122,6 +167,19 @@ impl Reader<'_> {
         limits: Limits,
     ) -> Result<Found, ReadError> {
         let (chosen, next) = self.choose(queue, from, filter, limits)?;
+        let first = chosen.first().map_or(from, |(offset, _)| *offset);
+        let found =
+            self.unless_expired(queue, first, self.read_chosen(queue, chosen, next, limits))?;
+        Ok(found.unwrap_or_else(|| Found { next: queue.bounds().start, ..Found::default() }))
+    }
+
+    fn read_chosen(
+        &self,
+        queue: &Queue,
+        chosen: Vec<(QueueOffset, Entry)>,
+        next: QueueOffset,
+        limits: Limits,
+    ) -> Result<Found, ReadError> {
         let (log, log_end) = (&self.parts.log, self.writer.readable());
         let spans = chosen.iter().map(|(_, entry)| entry.span());
         let spans: Vec<_> = spans.take_while(|span| log.could_hold(*span, log_end)).collect();
@@ -139,21 +197,23 @@ impl Reader<'_> {
                 .and_then(|bytes| log.check(offset, bytes))
                 .and_then(|record| {
                     // In Java's stretches of the log, a record may sit at another offset than it states.
-                    let is_placed = (record.queue_offset, record.queue_id, record.topic)
-                        == (queue_offset, queue.id(), &**queue.topic());
-                    let fits = record.bytes.len() == entry.size as usize
-                        && (is_placed || is_light || !log.is_sealed(offset));
-                    fits.then_some(()).ok_or(Damage::Position)
+                    let is_placed = (record.queue_id, record.topic)
+                        == (queue.id(), &**queue.topic())
+                        && (record.queue_offset == queue_offset || !log.is_sealed(offset));
+                    let fits = record.bytes.len() == entry.size as usize && (is_placed || is_light);
+                    fits.then_some(record).ok_or(Damage::Position)
                 });
             match checked {
-                Ok(()) => {
+                Ok(record) if !is_wrapped(&record) => {
                     (start, found.count) = (end, found.count + 1);
                     found.offsets.push(queue_offset);
                 }
-                Err(damage) if found.count == 0 => {
-                    return Err(ReadError::Damaged { offset, damage });
+                checked if found.count == 0 => {
+                    let unwrapped =
+                        checked.and_then(|record| unwrap(&record, queue_offset, limits));
+                    return unwrapped.map_err(|damage| ReadError::Damaged { offset, damage });
                 }
-                Err(_) => {
+                _ => {
                     found.bytes.truncate(start);
                     found.next = queue_offset;
                     break;
@@ -173,11 +233,22 @@ impl Reader<'_> {
         let end = queue.end().min(from.saturating_add(limits.entries as u64));
         let (mut chosen, mut bytes, mut next) =
             (Vec::with_capacity(limits.messages.min(32)), 0, from);
+        let is_batch = queue.files.layout == Layout::Batch;
         while next < end && chosen.len() < limits.messages {
             let wanted = if *filter == Filter::All { limits.messages - chosen.len() } else { 1024 };
-            for entry in self.entries(queue, next, wanted.min((end - next) as usize))? {
+            let entries = self.entries(queue, next, wanted.min((end - next) as usize))?;
+            if entries.is_empty() {
+                return Ok((chosen, next.max(queue.bounds().start)));
+            }
+            for entry in entries {
                 // An entry that was wiped has no tag to judge by, so it must not be passed over.
-                if filter.admits_tag(entry.tag_code) || entry.size == 0 {
+                // A wrapped batch has none either, and has all its offsets read at once.
+                let is_wrapped = is_batch && entry.tag_code == 0;
+                if is_wrapped && chosen.last().is_some_and(|(_, last)| *last == entry) {
+                    return Ok((chosen, next));
+                }
+                let is_wanted = filter.admits_tag(entry.tag_code) || entry.size == 0 || is_wrapped;
+                if is_wanted && !(entry.size > 0 && self.parts.log.is_set_aside(entry.log_offset)) {
                     bytes += entry.size as usize;
                     if bytes > limits.bytes && !chosen.is_empty() {
                         return Ok((chosen, next));
@@ -199,10 +270,14 @@ impl Reader<'_> {
         Ok(Found { bytes, count: 1, ..Found::default() })
     }
 
-    /// The records at `spans`, in that order, less any whose log file has been removed.
+    /// The records at `spans`, in that order, less any that have expired or been set aside.
     pub fn records_at(&self, spans: &[Span]) -> Result<Found, ReadError> {
         let (log, log_end) = (&self.parts.log, self.writer.readable());
-        let spans: Vec<_> = spans.iter().copied().filter(|span| span.at >= log.start).collect();
+        let spans: Vec<_> = spans
+            .iter()
+            .copied()
+            .filter(|span| span.at >= log.start() && !log.is_set_aside(span.at))
+            .collect();
         if let Some(stray) = spans.iter().find(|span| !log.could_hold(**span, log_end)) {
             return Err(ReadError::NoRecord(stray.at));
         }
@@ -219,15 +294,9 @@ impl Reader<'_> {
         Ok(found)
     }
 
-    /// The first message of `queue` that lies in the log after the record at `offset`.
-    pub fn offset_after(
-        &self,
-        queue: &Queue,
-        offset: Option<LogOffset>,
-    ) -> Result<QueueOffset, ReadError> {
-        partition_point(queue.bounds(), |at| {
-            Ok(self.entries(queue, at, 1)?.first().map(|entry| entry.log_offset) <= offset)
-        })
+    /// The first message of `queue` that lies in the log at or after `offset`.
+    pub fn first_from(&self, queue: &Queue, offset: LogOffset) -> Result<QueueOffset, ReadError> {
+        queue.first_from(offset, self.reach)
     }
 
     /// When the message at `offset` was stored, if there is one.
@@ -239,7 +308,9 @@ impl Reader<'_> {
         if !queue.bounds().contains(&offset) {
             return Ok(None);
         }
-        let found = self.read(queue, offset, &Filter::All, Limits::ONE)?;
+        // A message that was set aside has the time of the next.
+        let found =
+            self.read(queue, offset, &Filter::All, Limits { entries: usize::MAX, ..Limits::ONE })?;
         Ok(found.records().next().map(|record| record.store_ms))
     }
 
@@ -265,7 +336,7 @@ impl Reader<'_> {
             return Err(ReadError::Cold);
         }
         let deleted_at = self.parts.checkpoint.lock().deleted_topics.get(topic).copied();
-        let first_offset = deleted_at.unwrap_or(0).max(self.parts.log.start);
+        let first_offset = deleted_at.unwrap_or(0).max(self.parts.log.start());
         let (mut found, mut previous) = (Found::default(), None);
         let hash = KeyHasher::new(topic).hash(kind, key.as_bytes());
         let outcome = self.parts.index.search(hash, &times, |offset| {
@@ -276,6 +347,7 @@ impl Reader<'_> {
                 // A message may name one key twice.
                 Ok(candidate) if previous.replace(offset) != Some(offset) => candidate,
                 Ok(_) | Err(ReadError::NoRecord(_)) => return ControlFlow::Continue(()),
+                Err(_) if offset < self.parts.log.start() => return ControlFlow::Break(Ok(())),
                 Err(error) => return ControlFlow::Break(Err(error)),
             };
             let has_key = |record: &Record<'_>| {
@@ -299,4 +371,28 @@ impl Reader<'_> {
         outcome.transpose()?;
         Ok(found)
     }
+}
+
+/// The messages from `from` on of a batch that Java stored as one record, as records of their own.
+fn unwrap(batch: &Record<'_>, from: QueueOffset, limits: Limits) -> Result<Found, Damage> {
+    let mut found = Found { next: from, ..Found::default() };
+    let skipped = from.checked_sub(batch.queue_offset).ok_or(Damage::Position)?;
+    for entry in
+        batch_entries(batch.body).skip(skipped as usize).take(limits.messages.min(limits.entries))
+    {
+        let entry = entry.map_err(|_| Damage::Lengths)?;
+        if found.count > 0 && found.bytes.len() + entry.body.len() > limits.bytes {
+            break;
+        }
+        let mut message = *batch;
+        (message.flag, message.body, message.queue_offset) = (entry.flag, entry.body, found.next);
+        message.sys_flag &= !sys_flag::INNER_BATCH;
+        let properties = PropertyList::copy_of(entry.properties, &[]);
+        message
+            .encode_as(batch.topic, batch.queue_id, &properties, &mut found.bytes)
+            .map_err(|_| Damage::Lengths)?;
+        found.offsets.push(found.next);
+        (found.count, found.next) = (found.count + 1, found.next + 1);
+    }
+    if found.count == 0 { Err(Damage::Position) } else { Ok(found) }
 }

@@ -4,12 +4,14 @@
 //! There is no timer: a group commit is whatever arrived during the one before.
 //!
 //! Invariant: `committed` passes a record only after its queue entry and keys are published, and
-//! in `SYNC_FLUSH` only after it is durable. After one failed write or sync it never moves again.
+//! in `SYNC_FLUSH` only after it is durable. A write that lacks space or descriptors is tried
+//! again, while appends are refused. After any other failure `committed` never moves again.
 
 use std::io::{self, IoSlice};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
@@ -19,9 +21,11 @@ use super::checkpoint::Mark;
 use super::error::AppendError;
 use super::index_file::Key;
 use super::parts::Parts;
-use super::queue::Entry;
+use super::queue_files::Entry;
+use super::room::{Room, Spaces};
 use crate::clock::{EpochMillis, now_ms};
 use crate::config::FlushMode;
+use crate::disk::is_shortage;
 use crate::message::{LogOffset, record};
 
 /// Sends are refused while this much waits to be written.
@@ -30,6 +34,14 @@ const MAX_UNWRITTEN_BYTES: u64 = 64 << 20;
 const MAX_UNSYNCED_BYTES: u64 = 512 << 20;
 /// Linux takes no more in one `pwritev`.
 const MAX_WRITE_PARTS: usize = 1024;
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+
+/// Whose records these are. Only the broker's own may use the last of the disk.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    Producer,
+    Broker,
+}
 
 #[derive(Debug)]
 pub struct Writer {
@@ -42,7 +54,10 @@ pub struct Writer {
     committed: AtomicU64,
     committed_mark: Mutex<Mark>,
     durable: AtomicU64,
+    pub room: Room,
     failure: OnceLock<Arc<str>>,
+    is_short: AtomicBool,
+    gives_up: AtomicBool,
     progressed: Notify,
 }
 
@@ -52,6 +67,8 @@ struct Tail {
     last_ms: EpochMillis,
     unwritten: Vec<Batch>,
     closing: bool,
+    /// Why the writer is stalled.
+    shortage: Option<Arc<str>>,
 }
 
 impl Writer {
@@ -65,17 +82,26 @@ impl Writer {
             committed: mark.end.into(),
             committed_mark: Mutex::new(mark),
             durable: mark.end.into(),
+            room: Room::default(),
             failure: OnceLock::new(),
+            is_short: AtomicBool::new(false),
+            gives_up: AtomicBool::new(false),
             progressed: Notify::new(),
         }
     }
 
-    pub fn append(&self, mut batch: Batch) -> Result<Appended, AppendError> {
+    pub fn append(&self, mut batch: Batch, author: Author) -> Result<Appended, AppendError> {
         self.check_health()?;
         let (now, mut places) = (now_ms(), Vec::with_capacity(batch.len()));
         let mut tail = self.tail.lock();
         if tail.closing {
             return Err(AppendError::Closing);
+        }
+        if let Some(cause) = &tail.shortage {
+            return Err(AppendError::NoRoom(Arc::clone(cause)));
+        }
+        if author == Author::Producer && tail.end + batch.bytes.len() as u64 > self.room.end() {
+            return Err(AppendError::NoRoom(self.room.refusal()));
         }
         let waiting_bytes = tail.end - self.committed();
         if waiting_bytes > MAX_UNWRITTEN_BYTES {
@@ -141,6 +167,18 @@ impl Writer {
         self.wait_until(|| self.committed() >= end).await
     }
 
+    /// Like [`Writer::wait_committed`], but does not sit out a shortage. The records may still be
+    /// stored after it.
+    pub async fn wait_committed_or_short(&self, end: LogOffset) -> Result<(), AppendError> {
+        let shortage =
+            || self.is_short.load(Acquire).then(|| self.tail.lock().shortage.clone()).flatten();
+        self.wait_until(|| self.committed() >= end || self.is_short.load(Acquire)).await?;
+        if self.committed() >= end {
+            return Ok(());
+        }
+        Err(AppendError::NoRoom(shortage().unwrap_or_else(|| self.room.refusal())))
+    }
+
     async fn wait_until(&self, is_reached: impl Fn() -> bool) -> Result<(), AppendError> {
         loop {
             let progressed = self.progressed.notified();
@@ -165,13 +203,40 @@ impl Writer {
         self.progressed.notify_waiters();
     }
 
+    pub fn fail_unless_short(&self, error: &io::Error) {
+        if !is_shortage(error) {
+            self.fail(error);
+        }
+    }
+
+    /// From now on a shortage is a failure, so that a stop does not wait for one to pass.
+    pub fn give_up_on_shortages(&self) {
+        self.gives_up.store(true, Release);
+    }
+
+    pub fn measure_room(&self) -> io::Result<()> {
+        // Taken first, so that what is written meanwhile errs on the safe side.
+        let (written, reserved) = (self.committed(), self.parts.log.reserved());
+        let spaces = Spaces::measure(&self.parts.config, &*self.parts.disk)?;
+        self.room.update(spaces, self.parts.retention.lock().refuse_percent, written, reserved);
+        Ok(())
+    }
+
+    pub fn durable(&self) -> LogOffset {
+        self.durable.load(Acquire)
+    }
+
     /// Makes the log durable up to `end`, which must be written already. Blocks.
     pub fn sync(&self, end: LogOffset) -> io::Result<()> {
         let unsynced = self.durable.load(Acquire)..end;
         if unsynced.is_empty() {
             return Ok(());
         }
-        self.parts.log.files.sync(unsynced).inspect_err(|error| self.fail(error))?;
+        self.parts
+            .log
+            .files
+            .sync_content(unsynced)
+            .inspect_err(|error| self.fail_unless_short(error))?;
         self.check_health().map_err(io::Error::other)?;
         self.durable.fetch_max(end, Release);
         if self.parts.config.flush == FlushMode::Async {
@@ -183,6 +248,7 @@ impl Writer {
     /// Refuses further appends, and lets the writer return once it has written the earlier ones.
     pub fn close(&self) {
         self.tail.lock().closing = true;
+        self.give_up_on_shortages();
         self.work_for_task.notify_one();
         self.work_for_thread.notify_one();
     }
@@ -199,7 +265,9 @@ impl Writer {
             if batches.is_empty() {
                 return;
             }
-            self.commit(&mut batches);
+            while !self.commit(&mut batches) {
+                std::thread::sleep(SHORTAGE_PAUSE);
+            }
             committed(self.committed());
         }
     }
@@ -222,7 +290,9 @@ impl Writer {
                 std::mem::swap(&mut tail.unwritten, &mut batches);
                 tail.closing
             };
-            self.commit(&mut batches);
+            while !self.commit(&mut batches) {
+                tokio::time::sleep(SHORTAGE_PAUSE).await;
+            }
             if closing {
                 return;
             }
@@ -236,7 +306,8 @@ impl Writer {
         }
     }
 
-    fn commit(&self, batches: &mut Vec<Batch>) {
+    /// False if a shortage has left the batches for another try.
+    fn commit(&self, batches: &mut Vec<Batch>) -> bool {
         let last =
             batches.iter().rev().find_map(|batch| Some((batch.records.last()?, batch.store_ms)));
         if let Some((record, last_ms)) = last
@@ -252,11 +323,33 @@ impl Writer {
                 FlushMode::Async => Ok(()),
             });
             match stored {
-                Ok(()) => self.publish(batches, mark),
+                Ok(()) => {
+                    self.note_shortage(None);
+                    self.publish(batches, mark);
+                }
+                Err(error) if is_shortage(&error) && !self.gives_up.load(Acquire) => {
+                    self.note_shortage(Some(&error));
+                    return false;
+                }
                 Err(error) => self.fail(&error),
             }
         }
         batches.clear();
+        true
+    }
+
+    fn note_shortage(&self, error: Option<&io::Error>) {
+        if self.is_short.load(Acquire) != error.is_some() {
+            match error {
+                Some(error) => {
+                    tracing::error!(%error, "refusing writes until this passes; reads go on")
+                }
+                None => tracing::info!("the commit log takes writes again"),
+            }
+            self.tail.lock().shortage = error.map(|error| error.to_string().into());
+            self.is_short.store(error.is_some(), Release);
+            self.progressed.notify_waiters();
+        }
     }
 
     fn write(&self, batches: &[Batch]) -> io::Result<()> {
@@ -272,7 +365,7 @@ impl Writer {
             {
                 let offset = run[0].log_offset;
                 if (offset != end || parts.len() == MAX_WRITE_PARTS) && !parts.is_empty() {
-                    log.write(start, &mut parts)?;
+                    log.write(start, &mut parts, self.room.end())?;
                     parts.clear();
                 }
                 if offset != end {
@@ -287,7 +380,7 @@ impl Writer {
                 end = offset + part.len() as u64;
             }
         }
-        log.write(start, &mut parts)
+        log.write(start, &mut parts, self.room.end())
     }
 
     fn publish(&self, batches: &[Batch], mark: Mark) {
@@ -299,13 +392,13 @@ impl Writer {
                 size: record.len as u32,
                 tag_code: record.tag_code.at(*store_ms),
             };
-            records.iter().for_each(|record| record.queue.push(entry(record)));
+            records.iter().for_each(|record| record.queue.push(entry(record), *store_ms));
             for light in light {
                 light
                     .queues
                     .iter()
                     .flatten()
-                    .for_each(|queue| queue.push(entry(&records[light.record])));
+                    .for_each(|queue| queue.push(entry(&records[light.record]), *store_ms));
             }
             let key = |&(hash, record): &(u32, u32)| Key {
                 hash,

@@ -3,45 +3,24 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use boostermq::clock::now_ms;
 use boostermq::message::{OffsetId, Record};
 use boostermq::protocol::messaging::{EndTransaction, RecallMessage, SendReply};
-use boostermq::protocol::pop::{AckMessage, PopMessage, PopReply};
 use boostermq::protocol::{Frame, request};
-use boostermq::remoting::Peer;
 use futures_util::future::join_all;
 use tempfile::tempdir;
 
 use crate::support::disk::test_disk;
+use crate::support::parked::*;
 use crate::support::*;
 
 const YEAR_SEC: i64 = 365 * 86_400;
 /// Slots of 10 ms, and a roll every 100 ms in place of every two days.
 const QUICK_ROLLS: &str =
     "timerPrecisionMs=10\ntimerRollWindowSlot=10\nmappedFileSizeTimerLog=512\n";
-
-fn timer(property: &str, value: i64, body: &[u8]) -> Frame<'static> {
-    send("T", 0, &format!("{property}\u{1}{value}"), body)
-}
-
-async fn read_at_least(peer: &Peer, topic: &str, count: usize) -> Vec<Vec<u8>> {
-    eventually("the messages have come", async || read_queue(peer, topic, 0).await.len() >= count)
-        .await;
-    read_queue(peer, topic, 0).await
-}
-
-fn files_in(home: &Path, directory: &str) -> Vec<std::path::PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(home.join("store").join(directory))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
-    files.sort();
-    files
-}
 
 #[tokio::test]
 async fn a_far_timer_rolls_and_fires_once_and_its_recall_rolls_with_it() {
@@ -88,7 +67,7 @@ async fn a_timer_of_a_year_outlives_the_log_files_that_it_was_stored_in() {
     files_in(home.path(), "commitlog")
         .iter()
         .rev()
-        .skip(1)
+        .skip(2)
         .for_each(|file| fs::remove_file(file).unwrap());
 
     let (broker, peer) = start_broker(home.path(), settings).await;
@@ -161,35 +140,6 @@ async fn a_commit_that_a_crash_parted_from_its_op_is_still_final() {
     assert_eq!(call(&peer, commit).await.code, 604);
     assert_eq!(read_queue(&peer, "T", 0).await, [b"once"]);
     broker.stop().await.unwrap();
-}
-
-fn pop(invisible_ms: i64, poll_ms: i64) -> Frame<'static> {
-    let header = PopMessage {
-        group: "g",
-        topic: "T",
-        queue_id: -1,
-        max_messages: 32,
-        invisible_ms,
-        poll_ms,
-        ..PopMessage::default()
-    };
-    Frame::new(request::POP_MESSAGE).with_header(&header)
-}
-
-fn about(code: i32, popped: &Frame, offset: i64, invisible_ms: i64) -> Frame<'static> {
-    let pop: PopReply = popped.header().unwrap();
-    let handle = &format!(
-        "0 {} {} {} 0 broker-a 0 {offset}",
-        pop.pop_ms, pop.invisible_ms, pop.revive_queue
-    );
-    Frame::new(code).with_header(&AckMessage {
-        group: "g",
-        topic: "T",
-        handle,
-        offset,
-        invisible_ms: Some(invisible_ms),
-        ..AckMessage::default()
-    })
 }
 
 #[tokio::test]

@@ -2,110 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use boostermq::filter::Filter;
-use boostermq::message::{Message, PropertyList, Record};
-use boostermq::store::{Batch, KeyKind, Limits, OpenError, Place, Reach, ReadError, Store};
+use boostermq::message::Record;
+use boostermq::store::{OpenError, Place};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::tempdir;
-use tokio::task::JoinHandle;
 
-use crate::support::disk::{Switches, test_disk};
-use crate::support::*;
-
-const TINY: &str = "mappedFileSizeCommitLog=4096\nmappedFileSizeConsumeQueue=100\nmaxHashSlotNum=4\nmaxIndexNum=24\n";
-const MANY: Limits = Limits { messages: 1000, bytes: 1 << 20, entries: 1000 };
-
-struct Running {
-    store: Arc<Store>,
-    switches: Arc<Switches>,
-    task: JoinHandle<std::io::Result<()>>,
-}
-
-fn try_open(home: &Path, more: &str) -> Result<Running, OpenError> {
-    let (disk, switches) = test_disk();
-    let store = Store::open(
-        broker_config(home, &format!("{TINY}{more}")).0.store,
-        disk,
-        "127.0.0.1:10911".parse().unwrap(),
-    )?;
-    Ok(Running { task: tokio::spawn(store.clone().run()), store, switches })
-}
-
-fn open(home: &Path) -> Running {
-    try_open(home, "").unwrap()
-}
-
-impl Running {
-    /// Stores a message with the tag `TagA` and the key `key`.
-    async fn put(&self, topic: &str, queue_id: u32, key: &str, body: &[u8]) -> Place {
-        let mut properties = PropertyList::default();
-        properties.push("TAGS", "TagA");
-        properties.push("KEYS", key);
-        let (born_host, properties) = (self.store.host(), &properties);
-        let message = Message {
-            topic,
-            queue_id,
-            flag: 0,
-            sys_flag: 0,
-            born_ms: 0,
-            born_host,
-            reconsume_times: 0,
-            prepared_offset: 0,
-            body,
-            properties,
-        };
-        let mut batch = Batch::default();
-        self.store.stage(&mut batch, &message).unwrap();
-        let appended = self.store.append(batch).unwrap();
-        self.store.committed(appended.end).await.unwrap();
-        appended.places[0]
-    }
-
-    fn read_from(&self, topic: &str, queue_id: u32, from: u64) -> Result<Vec<Vec<u8>>, ReadError> {
-        let queue = self.store.queue_or_create(topic, queue_id).unwrap();
-        Ok(bodies(&self.store.reader(Reach::Disk).read(&queue, from, &Filter::All, MANY)?.bytes))
-    }
-
-    fn read(&self, topic: &str, queue_id: u32) -> Vec<Vec<u8>> {
-        self.read_from(topic, queue_id, 0).unwrap()
-    }
-
-    fn find(&self, topic: &str, key: &str) -> Vec<Vec<u8>> {
-        bodies(
-            &self
-                .store
-                .reader(Reach::Disk)
-                .find(topic, KeyKind::Key, key, 0..=i64::MAX, MANY)
-                .unwrap()
-                .bytes,
-        )
-    }
-
-    async fn stop(self) {
-        self.store.close();
-        self.task.await.unwrap().unwrap();
-    }
-
-    async fn crash(self) {
-        self.switches.dead.store(true, SeqCst);
-        self.store.close();
-        self.task.await.unwrap().unwrap_err();
-    }
-}
-
-fn log_file(home: &Path, base: u64) -> PathBuf {
-    home.join(format!("store/commitlog/{base:020}"))
-}
-
-fn overwrite(path: PathBuf, at: u64, bytes: &[u8]) {
-    fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, at).unwrap();
-}
+use crate::support::store::*;
 
 fn number(bytes: &[u8], at: usize, len: usize) -> u64 {
     bytes[at..at + len].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
@@ -193,57 +97,6 @@ async fn a_torn_write_ends_the_log_and_what_lay_behind_it_never_returns() {
     assert_eq!(running.put("T", 0, "k", &[b'd'; 1000]).await.queue_offset, 1);
     running.crash().await;
     assert_eq!(open(home.path()).read("T", 0), [[b'a'; 1000], [b'd'; 1000]]);
-}
-
-#[tokio::test]
-async fn a_flipped_bit_is_not_taken_for_the_end_of_the_log() {
-    let home = tempdir().unwrap();
-    let running = open(home.path());
-    running.put("T", 0, "k", b"first").await;
-    running.put("T", 0, "k", b"second").await;
-    running.crash().await;
-    overwrite(log_file(home.path(), 0), 15, &[1]);
-
-    assert!(matches!(try_open(home.path(), ""), Err(OpenError::Damaged { offset: 0, .. })));
-    overwrite(log_file(home.path(), 0), 15, &[0]);
-    assert_eq!(open(home.path()).read("T", 0), [&b"first"[..], b"second"]);
-}
-
-#[tokio::test]
-async fn damage_in_a_log_that_is_not_known_as_ours_does_not_cut_it_either() {
-    let home = tempdir().unwrap();
-    let running = open(home.path());
-    for body in 0..3 {
-        running.put("T", 0, "k", &[body; 3000]).await;
-    }
-    running.stop().await;
-    for ours in ["boostermq", "consumequeue"] {
-        fs::remove_dir_all(home.path().join("store").join(ours)).unwrap();
-    }
-    overwrite(log_file(home.path(), 4096), 2000, &[9]);
-
-    for _again in 0..2 {
-        assert!(matches!(try_open(home.path(), ""), Err(OpenError::Damaged { offset: 4096, .. })));
-    }
-    assert!(log_file(home.path(), 8192).exists());
-}
-#[tokio::test]
-async fn a_damaged_record_stops_its_queue_and_no_other() {
-    let home = tempdir().unwrap();
-    let running = open(home.path());
-    running.put("T", 0, "k", b"before").await;
-    let damaged = running.put("T", 0, "k", b"damaged").await.log_offset;
-    running.put("T", 0, "k", b"after").await;
-    running.put("T", 1, "k", b"elsewhere").await;
-    running.stop().await;
-    overwrite(log_file(home.path(), 0), damaged + 75, &[1]);
-
-    let running = open(home.path());
-    assert_eq!(running.read("T", 0), [b"before"]);
-    assert!(
-        matches!(running.read_from("T", 0, 1), Err(ReadError::Damaged { offset, .. }) if offset == damaged)
-    );
-    assert_eq!(running.read("T", 1), [b"elsewhere"]);
 }
 
 #[tokio::test]

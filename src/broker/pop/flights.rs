@@ -64,7 +64,7 @@ struct LaneState {
     flights: BTreeMap<QueueOffset, Flight>,
     /// The pops that the stored offset has not yet passed, oldest first.
     held: VecDeque<(EpochMillis, Range<QueueOffset>)>,
-    /// Messages that a change has made due before a handle to them says, until that time.
+    /// Messages that left before a handle to them says, and not by an ack, until that time.
     hastened: BTreeMap<QueueOffset, EpochMillis>,
 }
 
@@ -85,6 +85,8 @@ struct State {
     busy: HashSet<LaneId>,
     deadlines: BTreeSet<(EpochMillis, u64, QueueOffset)>,
     work: JournalWork,
+    /// The queues that have been told to keep messages in flight.
+    keeping: Vec<Arc<Queue>>,
 }
 
 #[derive(Debug)]
@@ -233,6 +235,40 @@ impl Flights {
         expired.into_iter().filter_map(take).collect()
     }
 
+    /// Takes up to `max` messages out of flight that retention is waiting for, with the same duty
+    /// as [`Flights::take_expired`]. Their handles are refused from now on.
+    pub fn take_expiring(&self, max: usize) -> Vec<(Lane, QueueOffset, Flight)> {
+        let mut state = self.state.lock();
+        let expiring = state.lanes.values().flat_map(|known| {
+            let flights = known.flights.range(..known.lane.queue.expiring_until());
+            flights.map(|(offset, flight)| (known.lane.clone(), *offset, *flight))
+        });
+        let expiring: Vec<_> = expiring.take(max).collect();
+        for (lane, offset, flight) in &expiring {
+            state.remove(&lane.id(), *offset);
+            state.lane(lane, &self.offsets).hastened.insert(*offset, flight.receipt.visible_at());
+        }
+        expiring
+    }
+
+    /// Lets retention have what is no longer in flight. Nothing may have been taken and not yet
+    /// delivered again.
+    pub fn keep_less(&self) {
+        let State { lanes, keeping, .. } = &mut *self.state.lock();
+        let mut firsts = HashMap::default();
+        for (id, known) in lanes.iter() {
+            if let Some(&first) = known.flights.keys().next() {
+                let least = firsts.entry(id.0).or_insert(first);
+                *least = first.min(*least);
+            }
+        }
+        keeping.retain(|queue| {
+            let first = firsts.get(&(Arc::as_ptr(queue) as usize));
+            queue.keep_from(first.copied().unwrap_or(QueueOffset::MAX));
+            first.is_some()
+        });
+    }
+
     /// The earliest deadline, and whether there is anything to journal or store.
     pub fn outlook(&self) -> (Option<EpochMillis>, bool) {
         let state = self.state.lock();
@@ -343,6 +379,11 @@ impl State {
 
     fn put(&mut self, id: &LaneId, offsets: &[QueueOffset], flight: Flight) {
         let Some(known) = self.lanes.get_mut(id) else { return };
+        if let Some(&first) = offsets.first() {
+            let (queue, kept_from) = (&known.lane.queue, known.lane.queue.kept_from());
+            self.keeping.extend((kept_from == QueueOffset::MAX).then(|| Arc::clone(queue)));
+            queue.keep_from(first.min(kept_from));
+        }
         for &offset in offsets {
             // Only after a reset or a crash is a message popped while still in flight.
             if let Some(old) = known.flights.insert(offset, flight) {

@@ -16,10 +16,10 @@ mod reviver;
 mod take;
 
 pub use ack::Acks;
-pub use assignment::Assigner;
+pub use assignment::{Assigner, ModeTable};
 pub use flights::Flights;
 pub use journal::Recovered;
 pub use lines::Lines;
-pub use orderly::Orders;
+pub use orderly::{OrderTable, Orders};
 pub use reviver::Reviver;
 pub use take::Popper;

@@ -14,6 +14,7 @@ use crate::broker::append::Appender;
 use crate::broker::failure::Failure;
 use crate::broker::groups::Groups;
 use crate::broker::offsets::Offsets;
+use crate::broker::timer::{self, Due};
 use crate::broker::topics::Topics;
 use crate::clock::{self, EpochMillis, now_ms};
 use crate::config::{BrokerConfig, PopConfig};
@@ -113,6 +114,7 @@ impl Reviver {
                     journal_due = Instant::now() + JOURNAL_INTERVAL;
                 }
                 if Instant::now() >= progress_due {
+                    self.save_from_retention().await?;
                     self.advance_progress().await?;
                     progress_due = Instant::now() + PROGRESS_INTERVAL;
                 }
@@ -138,6 +140,17 @@ impl Reviver {
             self.write_journal(EpochMillis::MIN).await
         };
         last_turn.await.map_err(io::Error::other)
+    }
+
+    async fn save_from_retention(&mut self) -> Result<(), Refusal> {
+        loop {
+            self.flights.keep_less();
+            self.expired = self.flights.take_expiring(MAX_REVIVED_AT_ONCE);
+            if self.expired.is_empty() {
+                return Ok(());
+            }
+            self.revive().await?;
+        }
     }
 
     async fn revive(&mut self) -> Result<(), Refusal> {
@@ -195,10 +208,16 @@ impl Reviver {
         }
         properties.push_if_room(ORIGIN_GROUP, &*lane.group);
         let reconsume_times = record.reconsume_times.saturating_add((!flight.is_suspended).into());
-        Ok(self.journal.appender.stage(
-            batch,
-            &Message { reconsume_times, ..record.copy_to(&name, queue_id, &properties) },
-        )?)
+        let retry = Message { reconsume_times, ..record.copy_to(&name, queue_id, &properties) };
+        let (Journal { appender, timers, .. }, visible_at) =
+            (&self.journal, flight.receipt.visible_at());
+        // It was taken early if its log file is expiring.
+        if visible_at < now_ms()
+            || !timer::stage_until(Due::at(visible_at + 1, timers), &retry, appender, batch)
+        {
+            appender.stage(batch, &retry)?;
+        }
+        Ok(())
     }
 
     async fn write_journal(&mut self, now: EpochMillis) -> Result<(), Refusal> {
@@ -220,24 +239,18 @@ impl Reviver {
                     .store
                     .read(move |reader| reader.read(&source, from, &Filter::All, BATCH_LIMITS))
                     .await?;
-                let done = found
-                    .records()
-                    .take_while(|record| {
-                        !Checkpoint::of(record).is_some_and(|checkpoint| self.is_open(&checkpoint))
-                    })
-                    .count();
-                if done > 0 {
+                let mut records = found.records().zip(&found.offsets);
+                let open = records.find(|(record, _)| {
+                    Checkpoint::of(record).is_some_and(|checkpoint| self.is_open(&checkpoint))
+                });
+                let until = open.map_or(found.next, |(_, offset)| *offset);
+                if until > from {
                     // A checkpoint may have closed because a change opened another, which must be
                     // in the log before this one is forgotten.
                     self.write_journal(now_ms()).await?;
-                    self.offsets.commit(
-                        queue.topic(),
-                        PROGRESS_GROUP,
-                        queue.id(),
-                        from + done as u64 - 1,
-                    )?;
+                    self.offsets.commit(queue.topic(), PROGRESS_GROUP, queue.id(), until - 1)?;
                 }
-                if done == 0 || done < found.count {
+                if until == from || until < found.next {
                     break;
                 }
             }

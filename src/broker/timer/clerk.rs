@@ -6,30 +6,29 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::log::{Position, Progress, TimerLog, Unit};
 use super::park::Due;
+use super::release::{stage_release, stage_roll};
+use super::saver::{SAVE_INTERVAL, keep_saved};
 use super::wheel::{Slot, Wheel};
 use crate::broker::append::Appender;
-use crate::broker::delay::destination;
+
 use crate::broker::failure::Failure;
 use crate::clock::{self, EpochMillis, now_ms};
 use crate::config::{BrokerConfig, TimerConfig};
 use crate::disk::{Disk, Span};
 use crate::filter::Filter;
 use crate::message::names::TIMER_TOPIC;
-use crate::message::properties::{
-    REAL_TOPIC, TIMER_DEQUEUE_MS, TIMER_DUE_MS, TIMER_ENQUEUE_MS, TIMER_RECALLS, TIMER_ROLLS,
-    UNIQUE_KEY,
-};
-use crate::message::{JavaHash, PropertyList, QueueOffset, Record};
+use crate::message::properties::{REAL_TOPIC, TIMER_RECALLS};
+use crate::message::{JavaHash, LogOffset, QueueOffset, Record};
 use crate::protocol::Refusal;
 use crate::store::{Batch, Limits, OpenError, Queue, ReadError, Store};
 
@@ -37,7 +36,17 @@ const FILING_LIMITS: Limits = Limits { messages: 1024, bytes: 1 << 20, entries: 
 const FIRING_BYTES: usize = 1 << 20;
 /// Loading a large slot goes in steps, between which the slot before it keeps firing on time.
 const LOADING_UNITS: usize = 2048;
-const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How far the clerk has come, for operators.
+#[derive(Debug, Clone, Copy, Default)]
+#[allow(dead_code)]
+pub struct TimerStatus {
+    pub first_unfired: EpochMillis,
+    pub next_record: QueueOffset,
+    pub waiting: u64,
+    /// Since the start. A timer counts once its whole slot has fired.
+    pub fired: u64,
+}
 
 pub struct Clerk {
     store: Arc<Store>,
@@ -49,10 +58,15 @@ pub struct Clerk {
     first_unfired: EpochMillis,
     next_record: QueueOffset,
     log_end: Position,
+    moved_below: LogOffset,
+    /// No unit below this has a record that may have to be stored again.
+    next_to_move: Position,
+    kept_at: Instant,
     /// Units that the wheel knows and the log is still to get.
     unwritten: Vec<u8>,
     /// Progress, with the oldest unit that is still needed.
     to_save: watch::Sender<(Progress, Position)>,
+    status: watch::Sender<TimerStatus>,
 }
 
 fn topic_hash(topic: &[u8]) -> i32 {
@@ -74,26 +88,26 @@ impl Clerk {
         let config = broker.timers;
         let log = Arc::new(TimerLog::new(disk, &broker.store.root, config.log_file_bytes));
         let saved = log.load_progress()?;
-        let (mut wheel, mut watched, mut last_filed, mut lost_from) =
-            (Wheel::default(), Vec::new(), None, None);
+        let (mut wheel, mut watched, mut last_filed) = (Wheel::default(), Vec::new(), None);
         let (watched_hash, commit_log_end) =
             (topic_hash(watched_topic.as_bytes()), store.log_end());
-        let log_end = log.scan(saved.log_end, |position, unit| {
-            if lost_from.is_some() || unit.record.end() > commit_log_end {
-                lost_from.get_or_insert(position);
-                return;
+        let extent = log.extent()?;
+        let end = saved.log_end.map_or(extent.end, |end| end.clamp(extent.start, extent.end));
+        let log_end = log.scan(extent.start..end, |position, unit| {
+            if unit.record.at.saturating_add(unit.record.len as u64) > commit_log_end {
+                return false;
             }
             last_filed = last_filed.max(Some(unit.record.at));
             if unit.slot >= saved.first_unfired {
                 wheel.file(position, &unit);
                 watched.extend((unit.topic_hash == watched_hash).then_some(unit.record));
             }
+            true
         })?;
-        let log_end = lost_from.unwrap_or(log_end);
         let is_whole = saved.log_end == Some(log_end);
         // Java's own progress can be behind or ahead of its timer log, and a log can be lost.
-        let after_last_filed =
-            store.read_blocking(|reader| reader.offset_after(&queue, last_filed))?;
+        let after_last_filed = store
+            .read_blocking(|reader| reader.first_from(&queue, last_filed.map_or(0, |at| at + 1)))?;
         let next_record =
             if is_whole { saved.next_record.min(queue.end()) } else { after_last_filed }
                 .max(queue.bounds().start);
@@ -113,11 +127,14 @@ impl Clerk {
         }
         store.visit_blocking(&queue, next_record, show)?;
 
-        let progress =
-            Progress { first_unfired: saved.first_unfired, next_record, log_end: Some(log_end) };
+        let progress = Progress { next_record, log_end: Some(log_end), ..saved };
         let mut clerk = Self {
             to_save: watch::Sender::new((progress, 0)),
+            status: watch::Sender::default(),
             first_unfired: saved.first_unfired,
+            moved_below: saved.moved_below,
+            next_to_move: 0,
+            kept_at: Instant::now(),
             unwritten: Vec::new(),
             store,
             appender,
@@ -137,7 +154,23 @@ impl Clerk {
                 .sync(clerk.log.files.list()?.first().copied().unwrap_or(0)..clerk.log_end)?;
             clerk.log.save_progress(clerk.progress())?;
         }
+        clerk.keep_pending_records()?;
         Ok(clerk)
+    }
+
+    #[allow(dead_code)]
+    pub fn status(&self) -> watch::Receiver<TimerStatus> {
+        self.publish_status();
+        self.status.subscribe()
+    }
+
+    fn publish_status(&self) {
+        self.status.send_replace(TimerStatus {
+            first_unfired: self.first_unfired,
+            next_record: self.next_record,
+            waiting: self.wheel.filed - self.wheel.finished,
+            fired: self.wheel.finished,
+        });
     }
 
     pub async fn run(mut self, stop: CancellationToken) -> io::Result<()> {
@@ -166,6 +199,7 @@ impl Clerk {
             }
             let pause = match failure.note(self.turn(runtime)) {
                 None => Failure::PAUSE,
+                Some(()) if self.has_expiring_records() => Duration::ZERO,
                 Some(()) => self
                     .wheel
                     .next_event(self.config.precision_ms)
@@ -186,6 +220,10 @@ impl Clerk {
 
     fn turn(&mut self, runtime: &Handle) -> Result<(), Refusal> {
         let (now, filed_before) = (now_ms(), self.next_record);
+        // First, so that a full disk does not keep retention from making room.
+        if self.kept_at.elapsed() >= SAVE_INTERVAL && self.queue.kept_from() < self.next_record {
+            self.keep_pending_records()?;
+        }
         self.file_until(self.queue.end(), EpochMillis::MIN)?;
         if let Some(slot) = self.wheel.slot_to_load(now)
             && let Some(head) = slot.unread.last().copied()
@@ -201,7 +239,12 @@ impl Clerk {
             !self.fire(runtime, now)? && self.wheel.drop_finished(now, self.config.precision_ms);
         let current = self.config.slot_around(now);
         self.first_unfired = self.wheel.first().map_or(current, |slot| slot.time.min(current));
-        if dropped || self.next_record > filed_before {
+        self.publish_status();
+        let moved = self.has_expiring_records();
+        if moved {
+            self.move_expiring_records(runtime)?;
+        }
+        if dropped || moved || self.next_record > filed_before {
             let oldest = if dropped && self.log_end > self.log.files.file_bytes() {
                 self.wheel.oldest_unit().unwrap_or(self.log_end)
             } else {
@@ -219,7 +262,57 @@ impl Clerk {
             first_unfired: self.first_unfired,
             next_record: self.next_record,
             log_end: Some(self.log_end),
+            moved_below: self.moved_below,
         }
+    }
+
+    fn keep_pending_records(&mut self) -> Result<(), ReadError> {
+        let oldest = self
+            .wheel
+            .oldest_record()
+            .map_or(LogOffset::MAX, |oldest| oldest.max(self.moved_below));
+        let first = self.store.read_blocking(|reader| reader.first_from(&self.queue, oldest))?;
+        self.queue.keep_from(first.min(self.next_record));
+        self.kept_at = Instant::now();
+        Ok(())
+    }
+
+    fn has_expiring_records(&self) -> bool {
+        self.queue.kept_from() < self.queue.expiring_until().min(self.next_record)
+    }
+
+    /// Stores some of the pending records that retention is waiting for again.
+    fn move_expiring_records(&mut self, runtime: &Handle) -> Result<(), Refusal> {
+        let last = self.queue.expiring_until().min(self.next_record) - 1;
+        let last = self.store.read_blocking(|reader| reader.entries(&self.queue, last, 1))?;
+        let mut reached = last.first().map_or(0, |entry| entry.log_offset + 1);
+        let from = self.next_to_move.max(self.wheel.oldest_unit().unwrap_or(self.log_end));
+        let (is_pending, mut spans, mut bytes) = (self.wheel.pending(), Vec::new(), 0);
+        let stopped_at = self.log.scan(from..self.log_end, |position, unit| {
+            if bytes >= FIRING_BYTES {
+                reached = reached.min(unit.record.at);
+            }
+            if (self.moved_below..reached).contains(&unit.record.at) && is_pending(position, &unit)
+            {
+                spans.push(unit.record);
+                bytes += unit.record.len;
+            }
+            // Passing over units is work too.
+            bytes += 16;
+            unit.record.at < reached
+        })?;
+        drop(is_pending);
+        // Java files some records twice after a crash.
+        spans.sort_unstable_by_key(|span| span.at);
+        spans.dedup();
+        let found = self.store.read_blocking(|reader| reader.records_at(&spans))?;
+        let mut batch = Batch::with_capacity(found.bytes.len() + 32 * found.count);
+        found.records().try_for_each(|record| stage_roll(&self.appender, &mut batch, &record))?;
+        if !batch.is_empty() {
+            runtime.block_on(self.appender.store(batch))?;
+        }
+        (self.moved_below, self.next_to_move) = (self.moved_below.max(reached), stopped_at);
+        Ok(self.keep_pending_records()?)
     }
 
     /// Files the records below `end`, but for those of slots before `fired_before`.
@@ -291,7 +384,11 @@ impl Clerk {
         if timers.is_empty() {
             return Ok(false);
         }
-        let spans: Vec<_> = timers.iter().map(|timer| timer.record()).collect();
+        let spans: Vec<_> = timers
+            .iter()
+            .map(|timer| timer.record())
+            .filter(|span| span.at >= self.moved_below)
+            .collect();
         let deliver = || {
             let found = self.store.read_blocking(|reader| reader.records_at(&spans))?;
             let mut batch = Batch::with_capacity(found.bytes.len() + 128 * found.count);
@@ -319,76 +416,4 @@ fn load(store: &Store, slot: &mut Slot, unit: Unit, config: &TimerConfig) -> Res
         slot.load(unit, config.precision_ms);
     }
     Ok(())
-}
-
-/// Stages the copy that goes to the real topic, or back to the timer topic if it is not due yet.
-fn stage_release(
-    appender: &Appender,
-    batch: &mut Batch,
-    record: &Record<'_>,
-    slot: &Slot,
-    config: &TimerConfig,
-    now: EpochMillis,
-) -> Result<(), Refusal> {
-    let Some((topic, queue_id)) = destination(record) else {
-        tracing::warn!(
-            offset = record.log_offset,
-            "passed over a timer record that names no destination"
-        );
-        return Ok(());
-    };
-    if Due::of_parked(record.properties, config).is_some_and(|due| due.slot > slot.time) {
-        let mut properties = PropertyList::copy_of(record.properties, &[TIMER_ROLLS]);
-        properties.push_if_room(
-            TIMER_ROLLS,
-            record.properties.parse(TIMER_ROLLS).unwrap_or(0_u32).saturating_add(1).to_string(),
-        );
-        return Ok(appender.stage(batch, &record.copy_to(TIMER_TOPIC, 0, &properties))?);
-    }
-    // Some Java releases put the topic in front of the key.
-    let is_recalled = |key: &str| {
-        slot.recalled.contains(key.as_bytes())
-            || slot.recalled.contains(format!("{topic}+{key}").as_bytes())
-    };
-    if !slot.recalled.is_empty() && record.properties.get(UNIQUE_KEY).is_some_and(is_recalled) {
-        return Ok(());
-    }
-    let mut properties = PropertyList::copy_of(
-        record.properties,
-        &[TIMER_DUE_MS, TIMER_ENQUEUE_MS, TIMER_DEQUEUE_MS],
-    );
-    properties.push_if_room(TIMER_ENQUEUE_MS, itoa::Buffer::new().format(record.store_ms));
-    properties.push_if_room(TIMER_DEQUEUE_MS, itoa::Buffer::new().format(now));
-    Ok(appender.stage(batch, &record.copy_to(topic, queue_id, &properties))?)
-}
-
-/// Saves the clerk's progress beside it, so that no timer waits for these syncs. Ends with the clerk.
-async fn keep_saved(
-    store: Arc<Store>,
-    log: Arc<TimerLog>,
-    mut progress: watch::Receiver<(Progress, Position)>,
-    mut synced: Position,
-    stop: CancellationToken,
-) -> io::Result<()> {
-    let (mut failure, mut outcome) = (Failure::of("saving the progress of timers"), Ok(()));
-    while progress.changed().await.is_ok() {
-        let ((saved, needed), store, log) =
-            (*progress.borrow_and_update(), Arc::clone(&store), Arc::clone(&log));
-        let end = saved.log_end.unwrap_or(0);
-        outcome = spawn_blocking(move || {
-            store.sync()?;
-            log.files.sync(synced..end)?;
-            log.save_progress(saved)?;
-            // Java resumes from the last unit, so that one stays.
-            log.files.remove_below(needed.min(end.saturating_sub(1)))
-        })
-        .await?;
-        if failure.note(outcome.as_ref()).is_some() {
-            synced = end;
-        } else if !stop.is_cancelled() {
-            progress.mark_changed();
-        }
-        stop.run_until_cancelled(sleep(SAVE_INTERVAL)).await;
-    }
-    outcome
 }

@@ -7,13 +7,15 @@
 //! blank: bytes remaining: u32 | 0: i64 | 0xCBD43194
 //!
 //! timercheck: first slot not yet fired: i64 | 0: i64 | next record to file: u64, twice
-//!             | data version: 3 i64 | ours: end of the timer log: u64 | CRC of all that: u32
+//!             | data version: 3 i64 | ours: end of the timer log: u64 | moved below: u64
+//!             | CRC of all that: u32
 //! ```
 //!
 //! The second field is where Java would resume rebuilding its wheel file. We keep no such file,
 //! and 0 makes Java build one from the whole log.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ use bytes::{Buf, BufMut};
 
 use crate::clock::{EpochMillis, now_ms};
 use crate::disk::{Disk, Span};
-use crate::message::{QueueOffset, masked_crc};
+use crate::message::{LogOffset, QueueOffset, masked_crc};
 use crate::store::{OpenError, OpenFiles, Reach, ReadError, Segments};
 
 const UNIT_BYTES: u64 = 52;
@@ -91,6 +93,8 @@ pub struct Progress {
     pub next_record: QueueOffset,
     /// `None` if Java saved last.
     pub log_end: Option<Position>,
+    /// The records below this offset of the commit log have been stored again, so their units are void.
+    pub moved_below: LogOffset,
 }
 
 #[derive(Debug)]
@@ -133,33 +137,37 @@ impl TimerLog {
         end + pending.len() as u64 - UNIT_BYTES
     }
 
-    /// Shows `visit` each unit below `limit`, and returns where they end.
+    /// The positions that the files cover.
+    pub fn extent(&self) -> Result<Range<Position>, OpenError> {
+        let bases = self.files.list_checked("mappedFileSizeTimerLog")?;
+        let end = bases.last().map_or(0, |last| last + self.files.file_bytes());
+        Ok(bases.first().copied().unwrap_or(0)..end)
+    }
+
+    /// Shows `visit` each unit in `range` until it returns false, and returns where it stopped.
     pub fn scan(
         &self,
-        limit: Option<Position>,
-        mut visit: impl FnMut(Position, Unit),
-    ) -> Result<Position, OpenError> {
-        let (limit, mut bytes) = (limit.unwrap_or(Position::MAX), Vec::new());
-        let bases = self.files.list_checked("mappedFileSizeTimerLog")?;
-        let mut position = bases.first().copied().unwrap_or(0);
-        for base in bases.into_iter().take_while(|base| *base < limit) {
-            let file_end = self.files.file_around(base).end;
-            position = base;
-            while position < limit && file_end - position >= UNIT_BYTES + BLANK_BYTES {
-                let units = ((file_end - BLANK_BYTES).min(limit) - position)
-                    .div_ceil(UNIT_BYTES)
-                    .min((file_end - BLANK_BYTES - position) / UNIT_BYTES);
-                bytes.clear();
-                self.files.read(
-                    &[Span { at: position, len: (units.min(4096) * UNIT_BYTES) as usize }],
-                    Reach::Disk,
-                    &mut bytes,
-                )?;
-                for chunk in bytes.chunks(UNIT_BYTES as usize) {
-                    let Some(unit) = Unit::decode(chunk) else { return Ok(position) };
-                    visit(position, unit);
-                    position += UNIT_BYTES;
+        range: Range<Position>,
+        mut visit: impl FnMut(Position, Unit) -> bool,
+    ) -> Result<Position, ReadError> {
+        let (mut position, mut bytes) = (range.start, Vec::new());
+        while position < range.end {
+            let file_end = self.files.file_around(position).end;
+            let fitting = (file_end - position).saturating_sub(BLANK_BYTES) / UNIT_BYTES;
+            if fitting == 0 && file_end >= range.end {
+                break;
+            }
+            let units = fitting.min((range.end - position).div_ceil(UNIT_BYTES)).min(4096);
+            bytes.resize((units * UNIT_BYTES) as usize, 0);
+            self.files.read_into(position, &mut bytes)?;
+            for chunk in bytes.chunks(UNIT_BYTES as usize) {
+                if !Unit::decode(chunk).is_some_and(|unit| visit(position, unit)) {
+                    return Ok(position);
                 }
+                position += UNIT_BYTES;
+            }
+            if fitting == 0 {
+                position = file_end;
             }
         }
         Ok(position)
@@ -199,12 +207,13 @@ impl TimerLog {
     pub fn load_progress(&self) -> io::Result<Progress> {
         let mut bytes =
             self.disk.read_file(&self.root.join("config/timercheck"))?.unwrap_or_default();
-        bytes.resize(68, 0);
-        let is_ours = (&bytes[64..]).get_u32() == masked_crc(&bytes[..64]);
+        bytes.resize(76, 0);
+        let is_ours = (&bytes[72..]).get_u32() == masked_crc(&bytes[..72]);
         Ok(Progress {
             first_unfired: (&bytes[..]).get_i64(),
             next_record: (&bytes[24..]).get_i64().max(0).cast_unsigned(),
             log_end: is_ours.then(|| (&bytes[56..]).get_u64()),
+            moved_below: if is_ours { (&bytes[64..]).get_u64() } else { 0 },
         })
     }
 
@@ -216,6 +225,7 @@ impl TimerLog {
             bytes.put_i64(field);
         }
         bytes.put_u64(progress.log_end.unwrap_or(0));
+        bytes.put_u64(progress.moved_below);
         bytes.put_u32(masked_crc(&bytes));
         bytes.resize(4096, 0);
         self.disk.replace_file(&self.root.join("config/timercheck"), &bytes)
@@ -225,6 +235,6 @@ impl TimerLog {
     pub fn remove_javas_wheel(&self) -> io::Result<()> {
         let wheels =
             self.disk.list(&self.root)?.into_iter().filter(|name| name.starts_with("timerwheel"));
-        wheels.into_iter().try_for_each(|name| self.disk.remove(&self.root.join(name)))
+        wheels.into_iter().try_for_each(|name| self.disk.remove_durably(&self.root.join(name)))
     }
 }

@@ -10,8 +10,11 @@ mod clerk;
 mod log;
 mod park;
 mod recall;
+mod release;
+mod saver;
 mod wheel;
 
-pub use clerk::Clerk;
-pub use park::{Due, park};
+#[allow(unused_imports)]
+pub use clerk::{Clerk, TimerStatus};
+pub use park::{Due, park, stage_until};
 pub use recall::{Recalls, recall_handle};

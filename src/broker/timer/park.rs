@@ -1,14 +1,16 @@
 //! From the properties that ask for a timer to the record that waits for it.
 
-use crate::broker::delay::note_destination;
+use crate::broker::append::Appender;
+use crate::broker::parked::note_destination;
 use crate::clock::EpochMillis;
 use crate::config::TimerConfig;
 use crate::message::names::TIMER_TOPIC;
 use crate::message::properties::{
-    TIMER_DELAY_MS, TIMER_DELAY_SEC, TIMER_DELIVER_MS, TIMER_DUE_MS, TIMER_SLOT_MS,
+    DELAY_LEVEL, TIMER_DELAY_MS, TIMER_DELAY_SEC, TIMER_DELIVER_MS, TIMER_DUE_MS, TIMER_SLOT_MS,
 };
-use crate::message::{Properties, PropertyList, QueueId};
+use crate::message::{Message, Properties, PropertyList, QueueId};
 use crate::protocol::{Refusal, response};
+use crate::store::Batch;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimerError {
@@ -98,4 +100,19 @@ pub fn park(
     properties.set(TIMER_DUE_MS, itoa::Buffer::new().format(due.at));
     note_destination(properties, topic, queue_id);
     (TIMER_TOPIC, 0)
+}
+
+/// Stages a timer for a message that must wait until `due`, and cannot stay where it is. False if
+/// its properties leave no room for that.
+pub fn stage_until(
+    due: Due,
+    message: &Message<'_>,
+    appender: &Appender,
+    batch: &mut Batch,
+) -> bool {
+    // With a delay level, Java would make it wait once more.
+    let mut properties =
+        PropertyList::copy_of(message.properties.view(), &[TIMER_SLOT_MS, DELAY_LEVEL]);
+    let (topic, queue_id) = park(due, message.topic, message.queue_id, &mut properties);
+    appender.stage(batch, &Message { topic, queue_id, properties: &properties, ..*message }).is_ok()
 }

@@ -35,6 +35,7 @@ pub struct Slot {
     pub newest: Position,
     /// The oldest unit, which keeps its file of the timer log alive.
     oldest: Position,
+    oldest_record: LogOffset,
     len: usize,
     /// The heads of the chains that are not yet in memory. More than one only after Java lost its wheel.
     pub unread: Vec<Position>,
@@ -81,21 +82,28 @@ impl Slot {
 }
 
 #[derive(Debug, Default)]
-pub struct Wheel(BTreeMap<EpochMillis, Slot>);
+pub struct Wheel {
+    slots: BTreeMap<EpochMillis, Slot>,
+    /// How many units have come in since the start, and how many have left with their slots.
+    pub filed: u64,
+    pub finished: u64,
+}
 
 impl Wheel {
     pub fn newest_in(&self, slot: EpochMillis) -> Option<Position> {
-        self.0.get(&slot).map(|slot| slot.newest)
+        self.slots.get(&slot).map(|slot| slot.newest)
     }
 
     /// Notes a unit that is in the log. Returns its slot if the unit must be loaded now.
     pub fn file(&mut self, position: Position, unit: &Unit) -> Option<&mut Slot> {
-        let slot = self.0.entry(unit.slot).or_insert_with(|| {
+        self.filed += 1;
+        let slot = self.slots.entry(unit.slot).or_insert_with(|| {
             let (len, unread, is_near, timers, recalled, has_fired) = Default::default();
             Slot {
                 time: unit.slot,
                 newest: position,
                 oldest: position,
+                oldest_record: unit.record.at,
                 len,
                 unread,
                 is_near,
@@ -105,6 +113,7 @@ impl Wheel {
             }
         });
         (slot.newest, slot.len) = (position, slot.len + 1);
+        slot.oldest_record = slot.oldest_record.min(unit.record.at);
         if slot.is_near {
             return Some(slot);
         }
@@ -116,7 +125,7 @@ impl Wheel {
     /// The first slot that is about to begin and is not wholly in memory.
     pub fn slot_to_load(&mut self, now: EpochMillis) -> Option<&mut Slot> {
         let mut near = self
-            .0
+            .slots
             .values_mut()
             .take(MAX_NEAR_SLOTS)
             .take_while(|slot| slot.time <= now + LOOK_AHEAD_MS);
@@ -128,7 +137,7 @@ impl Wheel {
     }
 
     pub fn first(&mut self) -> Option<&mut Slot> {
-        self.0.values_mut().next()
+        self.slots.values_mut().next()
     }
 
     /// Drops the first slot if it has passed and is empty, and says whether it did.
@@ -136,17 +145,17 @@ impl Wheel {
         let is_finished = |slot: &Slot| {
             slot.unread.is_empty() && slot.timers.is_empty() && slot.time + precision_ms <= now
         };
-        self.0
+        self.slots
             .first_entry()
             .filter(|first| is_finished(first.get()))
-            .map(|first| first.remove())
+            .map(|first| self.finished += first.remove().len as u64)
             .is_some()
     }
 
     /// When there is next something to load, fire or drop.
     pub fn next_event(&self, precision_ms: i64) -> Option<EpochMillis> {
-        let first = self.0.values().next()?;
-        let loads = self.0.values().take(MAX_NEAR_SLOTS).filter(|slot| !slot.unread.is_empty());
+        let first = self.slots.values().next()?;
+        let loads = self.slots.values().take(MAX_NEAR_SLOTS).filter(|slot| !slot.unread.is_empty());
         loads
             .map(|slot| slot.time - LOOK_AHEAD_MS)
             .chain([first.next_due().unwrap_or(first.time + precision_ms)])
@@ -154,6 +163,23 @@ impl Wheel {
     }
 
     pub fn oldest_unit(&self) -> Option<Position> {
-        self.0.values().map(|slot| slot.oldest).min()
+        self.slots.values().map(|slot| slot.oldest).min()
+    }
+
+    pub fn oldest_record(&self) -> Option<LogOffset> {
+        self.slots.values().map(|slot| slot.oldest_record).min()
+    }
+
+    /// Tells whether the unit at a position has yet to fire.
+    pub fn pending(&self) -> impl Fn(Position, &Unit) -> bool {
+        let firing = self.slots.values().filter(|slot| slot.has_fired);
+        let left: HashSet<_> =
+            firing.flat_map(|slot| &slot.timers).map(|timer| timer.0.log_offset).collect();
+        move |position, unit| {
+            self.slots.get(&unit.slot).is_some_and(|slot| {
+                position >= slot.oldest
+                    && (!slot.has_fired || unit.is_recall || left.contains(&unit.record.at))
+            })
+        }
     }
 }

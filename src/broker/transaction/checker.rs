@@ -9,13 +9,13 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{PROGRESS_GROUP, Transactions};
-use crate::broker::delay::destination;
 use crate::broker::failure::Failure;
+use crate::broker::parked::destination;
 use crate::clock::now_ms;
 use crate::filter::Filter;
 use crate::message::names::{CHECK_MAX_TOPIC, HALF_TOPIC, OP_TOPIC};
 use crate::message::properties::{FIRST_HALF_OFFSET, PRODUCER_GROUP, UNIQUE_KEY};
-use crate::message::{QueueOffset, Record};
+use crate::message::{Message, QueueOffset, Record};
 use crate::protocol::messaging::CheckTransaction;
 use crate::protocol::metadata::TopicConfig;
 use crate::protocol::{Frame, Refusal, request};
@@ -40,9 +40,14 @@ impl Transactions {
             let stopping = stop.run_until_cancelled(sleep(pause)).await.is_none();
             let mut outcome = Ok(());
             if Instant::now() >= check_due && !stopping {
-                outcome =
-                    stop.run_until_cancelled(self.check_open_halves()).await.unwrap_or(Ok(()));
+                outcome = stop
+                    .run_until_cancelled(self.check_open_halves(self.halves.end()))
+                    .await
+                    .unwrap_or(Ok(()));
                 check_due = Instant::now() + self.config.check_interval;
+            } else if !stopping {
+                let expiring = self.check_open_halves(self.halves.expiring_until());
+                outcome = stop.run_until_cancelled(expiring).await.unwrap_or(Ok(()));
             }
             failure.note(self.save_progress(&mut sightings).await.and(outcome));
             if stopping {
@@ -67,6 +72,7 @@ impl Transactions {
             (state.decided.raise_floor(), state.log_end)
         };
         self.store.committed(log_end).await?;
+        self.halves.keep_from(floor);
         self.offsets.commit(HALF_TOPIC, PROGRESS_GROUP, 0, floor)?;
         while let Some((_, ops_end)) =
             sightings.pop_front_if(|(halves_end, _)| *halves_end <= floor)
@@ -77,8 +83,8 @@ impl Transactions {
     }
 
     /// Cancel safe. A half that cannot be dealt with does not hold up the others.
-    async fn check_open_halves(&self) -> Result<(), Refusal> {
-        let (mut next, end, mut outcome) = (0, self.halves.end(), Ok(()));
+    async fn check_open_halves(&self, end: QueueOffset) -> Result<(), Refusal> {
+        let (mut next, mut outcome) = (0, Ok(()));
         loop {
             let offset = self.state.lock().decided.first_open(next);
             if offset >= end {
@@ -90,8 +96,10 @@ impl Transactions {
                     .store
                     .read(move |reader| reader.read(&halves, offset, &Filter::All, Limits::ONE))
                     .await?;
-                for half in found.records() {
-                    self.check(&half).await?;
+                match found.records().next() {
+                    Some(half) => self.check(&half).await?,
+                    // A repair has set it aside.
+                    None => self.state.lock().decided.insert(offset),
                 }
                 Ok(())
             };
@@ -109,13 +117,19 @@ impl Transactions {
         {
             return self.decide(half, Batch::default()).map(drop);
         }
+        if half.queue_offset < self.halves.expiring_until() {
+            return self.store_again(half);
+        }
         let now = now_ms();
+        // One that was stored again has only its birth to tell its age by.
+        let since_ms = if half.prepared_offset > 0 { half.born_ms } else { half.store_ms };
         if now <= self.immune_until(half) {
             return Ok(());
         }
         let (Some((topic, queue_id)), false) = (
             destination(half),
-            self.checks_of(half) >= self.config.max_checks || now - half.store_ms > MAX_AGE_MS,
+            self.checks_of(half) >= self.config.max_checks
+                || now.saturating_sub(since_ms) > MAX_AGE_MS,
         ) else {
             return self.set_aside(half);
         };
@@ -154,6 +168,18 @@ impl Transactions {
             sleep(Duration::from_millis(1)).await;
         }
         Ok(())
+    }
+
+    /// Replaces a half whose log file is expiring. Its producer decides the copy, when asked.
+    fn store_again(&self, half: &Record<'_>) -> Result<(), Refusal> {
+        let (mut batch, properties) =
+            (Batch::default(), self.properties_with_checks(half, &[FIRST_HALF_OFFSET], 0));
+        let copy = Message {
+            prepared_offset: half.log_offset,
+            ..half.copy_to(HALF_TOPIC, 0, &properties)
+        };
+        self.appender.stage(&mut batch, &copy)?;
+        self.decide(half, batch).map(drop)
     }
 
     /// Ends a transaction that nobody decides. Its message is kept where an operator can find it.

@@ -16,15 +16,15 @@ use parking_lot::Mutex;
 use self::decided::Decided;
 use super::append::Appender;
 use super::clients::Clients;
-use super::delay::{destination, note_destination};
 use super::offsets::Offsets;
+use super::parked::{destination, note_destination};
 use super::topics::Topics;
 use crate::clock::{EpochMillis, now_ms};
 use crate::config::{BrokerConfig, TransactionConfig};
 use crate::message::names::{HALF_TOPIC, OP_TOPIC};
 use crate::message::properties::{
     CHECK_IMMUNITY_SEC, PRODUCER_GROUP, REAL_QUEUE_ID, REAL_TOPIC, TAGS, TRANSACTION_CHECKS,
-    TRANSACTION_ID,
+    TRANSACTION_ID, UNIQUE_KEY,
 };
 use crate::message::record::sys_flag;
 use crate::message::{LogOffset, Message, PropertyList, QueueId, QueueOffset, Record};
@@ -94,6 +94,7 @@ impl Transactions {
                 .filter_map(|offset| offset.parse().ok());
             named.filter(|offset| *offset < halves.end()).for_each(|offset| decided.insert(offset));
         })?;
+        halves.keep_from(decided.first_open(0));
         let state = Mutex::new(State { decided, checks: HashMap::default(), log_end: 0 });
         let (config, broker_name) = (config.transactions, config.identity.name.clone());
         let this = Arc::new(Self {
@@ -109,16 +110,20 @@ impl Transactions {
             state,
         });
 
-        // A crash can part a commit from its op only by making it the last record of the log.
+        // A crash can part a half's copy from its op only by making it the last record of the log.
         let read = |offset| this.store.reader(Reach::Disk).record_at(offset).unwrap_or_default();
         let last = read(this.store.last_record());
-        for commit in last.records().filter(|record| {
-            record.sys_flag & sys_flag::TRANSACTION == sys_flag::COMMIT
+        for copy in last.records().filter(|record| {
+            (record.sys_flag & sys_flag::TRANSACTION == sys_flag::COMMIT
+                || record.topic == HALF_TOPIC)
                 && record.prepared_offset < record.log_offset
         }) {
-            for half in read(commit.prepared_offset)
+            let identity = |record: &Record<'_>| {
+                (record.born_ms, record.properties.get(UNIQUE_KEY).map(str::to_owned))
+            };
+            for half in read(copy.prepared_offset)
                 .records()
-                .filter(|half| half.topic == HALF_TOPIC && half.born_ms == commit.born_ms)
+                .filter(|half| half.topic == HALF_TOPIC && identity(half) == identity(&copy))
             {
                 if let Some(end) = this.decide(&half, Batch::default()).map_err(io::Error::other)? {
                     this.store.committed(end).await.map_err(io::Error::other)?;

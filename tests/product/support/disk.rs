@@ -15,6 +15,9 @@ pub struct Switches {
     /// Every read has to wait for the device.
     pub cold: AtomicBool,
     pub log_syncs_begun: AtomicUsize,
+    /// How full the disk claims to be.
+    pub used_percent: AtomicUsize,
+    pub space_checks: AtomicUsize,
     stalled: Mutex<bool>,
     resumed: Condvar,
 }
@@ -62,8 +65,10 @@ impl Disk for TestDisk {
     fn modified(&self, path: &Path) -> io::Result<i64> {
         OsDisk.modified(path)
     }
-    fn space(&self, directory: &Path) -> io::Result<Space> {
-        OsDisk.space(directory)
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        self.0.space_checks.fetch_add(1, SeqCst);
+        let used = self.0.used_percent.load(SeqCst) as u64;
+        Ok(Space { used: used << 30, available: (100 - used) << 30 })
     }
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
         OsDisk.list(directory)

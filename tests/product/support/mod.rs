@@ -1,5 +1,7 @@
 pub mod disk;
+pub mod parked;
 pub mod process;
+pub mod store;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -24,6 +26,7 @@ pub fn environment(home: &Path) -> Environment {
         host_name: "broker-a".into(),
         host_ip: [127, 0, 0, 1].into(),
         namesrv_addresses: String::new(),
+        address_server: Default::default(),
         memory_bytes: 1 << 30,
     }
 }
