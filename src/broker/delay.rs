@@ -50,7 +50,7 @@ pub fn park(
 pub struct Cursors {
     data_version: DataVersion,
     /// By level, which is the queue id plus one.
-    offset_table: BTreeMap<u32, QueueOffset>,
+    pub offset_table: BTreeMap<u32, QueueOffset>,
 }
 
 /// Pulls the cursors into their queues, durably, and starts a task for each level. Blocks.

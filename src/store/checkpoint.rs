@@ -24,6 +24,7 @@ use crate::message::{LogOffset, QueueId, QueueOffset};
 
 const FORMAT: u32 = 1;
 const JAVA_FILE_BYTES: u64 = 4096;
+const JAVA_INDEX_TIME_AT: u64 = 16;
 
 /// A point in the log between two records.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,8 +113,22 @@ pub fn save_for_java(
     }
     bytes.put_u64(mark.end);
     bytes.put_u64(mark.last_record);
+    write_for_java(disk, root, 0, &bytes)
+}
+
+/// After a crash Java deletes each index file that ends later than this time, so it must be saved
+/// before the header of such a file is.
+pub fn save_index_time_for_java(
+    disk: &dyn Disk,
+    root: &Path,
+    index_ms: EpochMillis,
+) -> io::Result<()> {
+    write_for_java(disk, root, JAVA_INDEX_TIME_AT, &index_ms.to_be_bytes())
+}
+
+fn write_for_java(disk: &dyn Disk, root: &Path, at: u64, bytes: &[u8]) -> io::Result<()> {
     let file = disk.create(&root.join("checkpoint"), JAVA_FILE_BYTES)?;
-    file.write(0, &bytes)?;
+    file.write(at, bytes)?;
     file.sync()
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::checkpoint::save_index_time_for_java;
 use super::error::OpenError;
 use super::index_file::{Geometry, GrowingFile, Header, IndexFile, Key};
 use crate::clock::EpochMillis;
@@ -40,6 +41,7 @@ struct Files {
 #[derive(Debug)]
 pub struct IndexDirectory {
     disk: Arc<dyn Disk>,
+    root: PathBuf,
     path: PathBuf,
     geometry: Geometry,
 }
@@ -47,7 +49,7 @@ pub struct IndexDirectory {
 impl IndexDirectory {
     pub fn new(config: &StoreConfig, disk: Arc<dyn Disk>) -> Self {
         let geometry = Geometry { slots: config.index_slots, entries: config.index_entries };
-        Self { disk, path: config.root.join("index"), geometry }
+        Self { disk, root: config.root.clone(), path: config.root.join("index"), geometry }
     }
 
     /// Oldest first.
@@ -173,8 +175,8 @@ impl KeyIndex {
     }
 
     fn start_file(&self, files: &mut Files) -> io::Result<()> {
-        let IndexDirectory { disk, path, geometry } = &self.directory;
-        files.growing.as_mut().map_or(Ok(()), GrowingFile::commit)?;
+        let IndexDirectory { disk, path, geometry, .. } = &self.directory;
+        self.commit_growing(files)?;
         // Java loads files in name order, so a name must rise even when the clock does not.
         let stamp = jiff::ZonedDateTime::now().strftime("%Y%m%d%H%M%S%3f").to_string();
         let number = |name: &String| name.parse::<u64>().unwrap_or(0);
@@ -189,7 +191,16 @@ impl KeyIndex {
     }
 
     pub fn commit(&self) -> io::Result<()> {
-        self.files.lock().growing.as_mut().map_or(Ok(()), GrowingFile::commit)
+        self.commit_growing(&mut self.files.lock())
+    }
+
+    fn commit_growing(&self, files: &mut Files) -> io::Result<()> {
+        let Some(growing) = files.growing.as_mut().filter(|growing| growing.has_changed()) else {
+            return Ok(());
+        };
+        let IndexDirectory { disk, root, .. } = &self.directory;
+        save_index_time_for_java(&**disk, root, growing.index.header.last_ms)?;
+        growing.commit()
     }
 
     /// Shows `visit`, newest first, the records that may have a key with `hash` within `times`.
@@ -212,7 +223,7 @@ impl KeyIndex {
             return Ok(Some(value));
         }
         let open_full = |name: &String| {
-            let IndexDirectory { disk, path, geometry } = &self.directory;
+            let IndexDirectory { disk, path, geometry, .. } = &self.directory;
             let index = IndexFile::open(disk.open(&path.join(name))?, *geometry)?;
             index.stored_head(hash).map(|head| (index, head))
         };

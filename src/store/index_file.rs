@@ -287,8 +287,12 @@ impl GrowingFile {
         Ok(())
     }
 
+    pub fn has_changed(&self) -> bool {
+        self.changed_groups.contains(&true)
+    }
+
     pub fn commit(&mut self) -> io::Result<()> {
-        if !self.changed_groups.contains(&true) {
+        if !self.has_changed() {
             return Ok(());
         }
         let IndexFile { file, header, .. } = &self.index;

@@ -19,13 +19,13 @@ mod queue;
 
 mod queues;
 
+mod checkpoint;
+
 mod index_file;
 
 mod index;
 
 mod dispatch;
-
-mod checkpoint;
 
 mod ownership;
 

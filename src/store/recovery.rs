@@ -109,6 +109,14 @@ pub fn recover(
             let mut directories = parts.config.log_directories.iter().chain([&parts.config.root]);
             directories.try_for_each(|directory| parts.disk.sync_file_system(directory))?;
         }
+        if !is_ours {
+            // Whoever made these directories may not have synced their names. Those further up
+            // may be closed to us, or on a file system that takes no syncs.
+            let directories = parts.config.log_directories.iter().chain([&parts.config.root]);
+            for parent in directories.flat_map(|directory| directory.ancestors().skip(1)) {
+                let _ = parts.disk.sync_directory(parent);
+            }
+        }
         parts.save_checkpoint(&mut checkpoint, mark)?;
         ownership.sign()?;
     }

@@ -222,6 +222,10 @@ impl Reviver {
 
     async fn write_journal(&mut self, now: EpochMillis) -> Result<(), Refusal> {
         let work = self.work.get_or_insert_with(|| self.flights.journal_work(now));
+        if !work.opened.is_empty() {
+            // A group that a crash lost would pass for deleted, and its messages be dropped.
+            self.groups.saved().await?;
+        }
         for batch in self.journal.encode(work)? {
             self.journal.appender.store(batch).await?;
         }

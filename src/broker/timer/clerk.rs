@@ -88,6 +88,7 @@ impl Clerk {
         let config = broker.timers;
         let log = Arc::new(TimerLog::new(disk, &broker.store.root, config.log_file_bytes));
         let saved = log.load_progress()?;
+        log.prepare(saved.log_end)?;
         let (mut wheel, mut watched, mut last_filed) = (Wheel::default(), Vec::new(), None);
         let (watched_hash, commit_log_end) =
             (topic_hash(watched_topic.as_bytes()), store.log_end());
@@ -147,7 +148,8 @@ impl Clerk {
         };
         // These records had been dealt with, so the ones whose slots have fired must not fire again.
         clerk.file_until(saved.next_record.min(clerk.queue.end()), saved.first_unfired)?;
-        if !is_whole && clerk.queue.end() > 0 {
+        // From here on, units past the saved end are never trusted: a power cut leaves gaps there.
+        if !is_whole {
             clerk
                 .log
                 .files

@@ -137,6 +137,12 @@ impl TimerLog {
         end + pending.len() as u64 - UNIT_BYTES
     }
 
+    /// Makes the directory, and drops the files past `saved_end`, which may lack their length.
+    pub fn prepare(&self, saved_end: Option<Position>) -> io::Result<()> {
+        self.disk.create_directories_durably(self.files.directory())?;
+        saved_end.map_or(Ok(()), |end| self.files.cut(end))
+    }
+
     /// The positions that the files cover.
     pub fn extent(&self) -> Result<Range<Position>, OpenError> {
         let bases = self.files.list_checked("mappedFileSizeTimerLog")?;
