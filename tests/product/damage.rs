@@ -56,7 +56,8 @@ fn read_on(running: &Running, queue_id: u32) -> (Vec<u8>, Option<ReadError>) {
 #[tokio::test]
 async fn any_flipped_bit_stops_one_queue_and_after_a_repair_costs_one_record() {
     // A record of 129 bytes and its body. Zeros in it must not make it pass for torn.
-    for (body_len, step) in [(1, 7), (1200, 197)] { for bit in (0..64).chain((64..(129 + body_len) * 8).step_by(step)) {
+    for (body_len, step) in [(1, 7), (1200, 197)] {
+        for bit in (0..64).chain((64..(129 + body_len) * 8).step_by(step)) {
             let home = tempdir().unwrap();
             let (running, crashes, is_last) = (open(home.path()), bit % 2 == 0, bit % 3 == 0);
             running.put("T", 0, "k", &[1]).await;
