@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fs, slice};
 
@@ -117,6 +118,7 @@ pub(super) struct OsFile {
     path: PathBuf,
     /// Made at the first read of many spans, which it serves four times faster than `pread`.
     map: OnceLock<Option<MmapRaw>>,
+    has_lock: AtomicBool,
 }
 
 /// Java takes a record lock on the first byte, which `flock` would not see.
@@ -136,6 +138,7 @@ impl OsFile {
             file: options.open(path).context("open", path)?,
             path: path.to_owned(),
             map: OnceLock::new(),
+            has_lock: AtomicBool::new(false),
         })
     }
 
@@ -183,6 +186,16 @@ impl OsFile {
             });
         }
         Some(())
+    }
+}
+
+impl Drop for OsFile {
+    /// Closing is not enough: a child that another thread has just forked shares the lock.
+    fn drop(&mut self) {
+        if *self.has_lock.get_mut() {
+            let unlock = libc::flock { l_type: libc::F_UNLCK as _, ..first_byte() };
+            let _ = nix::fcntl::fcntl(&self.file, nix::fcntl::F_OFD_SETLK(&unlock));
+        }
     }
 }
 
@@ -256,7 +269,10 @@ impl File for OsFile {
 
     fn try_lock(&self) -> io::Result<bool> {
         match nix::fcntl::fcntl(&self.file, nix::fcntl::F_OFD_SETLK(&first_byte())) {
-            Ok(_) => Ok(true),
+            Ok(_) => {
+                self.has_lock.store(true, Ordering::Relaxed);
+                Ok(true)
+            }
             Err(nix::Error::EAGAIN | nix::Error::EACCES) => Ok(false),
             Err(error) => Err(error).context("lock", &self.path),
         }
