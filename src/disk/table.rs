@@ -58,11 +58,13 @@ impl<T: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static> 
             return Ok(());
         }
         self.save_wanted.notify_one();
-        let save = timeout(SAVE_WAIT_LIMIT, saves.wait_for(|save| save.revision >= wanted)).await?;
-        save.map_err(io::Error::other)?
-            .failure
-            .clone()
-            .map_or(Ok(()), |cause| Err(io::Error::other(cause)))
+        let failure = async {
+            // The last save may have failed for a cause that has passed.
+            saves.changed().await?;
+            saves.wait_for(|save| save.revision >= wanted).await.map(|save| save.failure.clone())
+        };
+        let failure = timeout(SAVE_WAIT_LIMIT, failure).await?.map_err(io::Error::other)?;
+        failure.map_or(Ok(()), |cause| Err(io::Error::other(cause)))
     }
 
     /// Saves changes when asked, at least once an `interval`, and a last time on `stop`.
