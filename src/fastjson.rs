@@ -14,18 +14,59 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::ser::Formatter;
 use serde_json::{Error, Value};
 
-/// All `$ref`s of a document together may add this many values to it.
-const MAX_REFERENCED_VALUES: usize = 1 << 20;
+/// All `$ref`s of a document together may add this much to it, by [`weight`].
+const MAX_REFERENCED_BYTES: usize = 32 << 20;
+const MAX_PATH_BYTES: usize = 4096;
 
 pub fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
     let standard = quote_keys(json);
     if memchr::memmem::find(json, b"\"$ref\"").is_none() {
         return serde_json::from_slice(&standard);
     }
-    let root: Value = serde_json::from_slice(&standard)?;
-    let mut resolved = root.clone();
-    resolve_references(&mut resolved, &root, 0, &mut { MAX_REFERENCED_VALUES })?;
-    serde_json::from_value(resolved)
+    let mut root: Value = serde_json::from_slice(&standard)?;
+    let (mut targets, mut budget) = (Vec::new(), MAX_REFERENCED_BYTES);
+    let mut paths = Vec::new();
+    each_reference(&mut root, 0, &mut |_, path, depth| {
+        paths.push((path, depth));
+        Ok(())
+    })?;
+    for (path, depth) in paths.iter().rev() {
+        targets.push(resolve(&root, path, *depth, &mut budget)?);
+    }
+    each_reference(&mut root, 0, &mut |reference, _, _| {
+        *reference = targets.pop().unwrap_or_default();
+        Ok(())
+    })?;
+    serde_json::from_value(root)
+}
+
+/// For a peer's text. Three bytes of it can stand for an object that takes hundreds in memory.
+pub fn check_size(json: &[u8], max_objects: usize) -> Result<(), Error> {
+    let max_values = 8 * max_objects;
+    if memchr::memchr2_iter(b'{', b'[', json).count() > max_objects
+        || memchr::memchr_iter(b',', json).count() > max_values
+    {
+        return Err(Error::custom(format!(
+            "it has more than {max_objects} objects and lists, or {max_values} values"
+        )));
+    }
+    Ok(())
+}
+
+/// About how many bytes of memory a value takes.
+pub fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::Array(items) => 128 + items.iter().map(weight).sum::<usize>(),
+            Value::Object(members) if !members.is_empty() => {
+                640 + members
+                    .iter()
+                    .map(|(key, value)| 64 + key.len() + weight(value))
+                    .sum::<usize>()
+            }
+            Value::String(text) => text.len(),
+            _ => 0,
+        }
 }
 
 /// Compact text with bare integer keys, which every RocketMQ release and client reads.
@@ -97,44 +138,43 @@ fn key_end(json: &[u8], mut at: usize) -> usize {
     json.len()
 }
 
-fn resolve_references(
+/// Shows `visit` each `$ref` in `value`, with its path and its depth.
+fn each_reference(
     value: &mut Value,
-    root: &Value,
     depth: usize,
-    budget: &mut usize,
+    visit: &mut dyn FnMut(&mut Value, String, usize) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    if let Some(path) = value.get("$ref").and_then(Value::as_str) {
-        let target = follow(root, path)
-            .ok_or_else(|| Error::custom(format!("$ref {path:?} names nothing")))?;
-        *budget = budget
-            .checked_sub(count_values(target))
-            .filter(|_| depth < 128)
-            .ok_or_else(|| Error::custom("$ref expands without end"))?;
-        *value = target.clone();
-        return resolve_references(value, root, depth + 1, budget);
+    if let Some(path) = value.get("$ref").and_then(Value::as_str).map(str::to_owned) {
+        return visit(value, path, depth);
     }
-    let mut resolve = |child| resolve_references(child, root, depth + 1, budget);
+    let descend = |child| each_reference(child, depth + 1, visit);
     match value {
-        Value::Array(items) => items.iter_mut().try_for_each(resolve),
-        Value::Object(members) => members.values_mut().try_for_each(&mut resolve),
+        Value::Array(items) => items.iter_mut().try_for_each(descend),
+        Value::Object(members) => members.values_mut().try_for_each(descend),
         _ => Ok(()),
     }
 }
 
-/// Long strings count once for each 64 bytes, so that the budget bounds memory too.
-fn count_values(value: &Value) -> usize {
-    1 + match value {
-        Value::Array(items) => items.iter().map(count_values).sum(),
-        Value::Object(members) => {
-            members.iter().map(|(key, value)| key.len() / 64 + count_values(value)).sum()
-        }
-        Value::String(text) => text.len() / 64,
-        _ => 0,
-    }
+/// A copy of what `path` names, with no `$ref` left in it.
+fn resolve(root: &Value, path: &str, depth: usize, budget: &mut usize) -> Result<Value, Error> {
+    let target =
+        follow(root, path).ok_or_else(|| Error::custom(format!("$ref {path:?} names nothing")))?;
+    *budget = budget
+        .checked_sub(weight(target))
+        .filter(|_| depth < 128)
+        .ok_or_else(|| Error::custom("$ref expands without end"))?;
+    let mut copy = target.clone();
+    each_reference(&mut copy, depth + 1, &mut |reference, path, depth| {
+        resolve(root, &path, depth, budget).map(|target| *reference = target)
+    })?;
+    Ok(copy)
 }
 
 /// Follows a path such as `$.table.a\-b[2]`, where a backslash protects the next character.
 fn follow<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
+    if path.len() > MAX_PATH_BYTES {
+        return None;
+    }
     let mut steps: Vec<String> = Vec::new();
     let mut characters = path.strip_prefix('$')?.chars();
     while let Some(character) = characters.next() {

@@ -11,16 +11,21 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
+use crate::fastjson;
 use crate::filter::{Filter, FilterError};
 use crate::protocol::admin::{ClientConnection, ConsumerConnections};
 use crate::protocol::client::{
     self, ConsumeType, ConsumerData, MessageModel, StartFrom, SubscriptionData,
 };
 use crate::protocol::{Frame, Language, Refusal, request};
-use crate::remoting::{ConnectionId, Peer};
+use crate::remoting::{Budget, Charge, ConnectionId, Peer};
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 const MAX_GROUPS_PER_CONNECTION: usize = 10_000;
+/// About 200,000 memberships and subscriptions of the usual size.
+const MAX_TOTAL_BYTES: usize = 192 << 20;
+/// A membership or a subscription may be the first entry of several maps.
+const ENTRY_OVERHEAD_BYTES: usize = 768;
 
 #[derive(Debug, Clone)]
 pub struct Member {
@@ -47,6 +52,26 @@ pub struct Subscription {
     pub data: SubscriptionData,
     /// A bad expression is kept, to be refused on each pull with its cause.
     pub filter: Result<Arc<Filter>, FilterError>,
+    _charge: Charge,
+}
+
+impl Subscription {
+    fn new(data: SubscriptionData, budget: &Budget<MAX_TOTAL_BYTES>) -> Result<Self, Refusal> {
+        let filter = Filter::parse(&data.expression_type, &data.sub_string).map(Arc::new);
+        // The topic is also a key, and an error quotes one of the others.
+        let bytes = 2 * (data.topic.len() + data.sub_string.len() + data.expression_type.len())
+            + data.tags_set.iter().map(|tag| 64 + tag.len()).sum::<usize>()
+            + fastjson::weight(&data.code_set)
+            + filter.as_deref().map_or(0, Filter::weight);
+        Ok(Self { data, filter, _charge: charge(budget, bytes)? })
+    }
+}
+
+fn charge(budget: &Budget<MAX_TOTAL_BYTES>, bytes: usize) -> Result<Charge, Refusal> {
+    budget.charge(ENTRY_OVERHEAD_BYTES + bytes).ok_or_else(|| {
+        let mib = MAX_TOTAL_BYTES >> 20;
+        Refusal::system(format!("members and subscriptions already take their limit of {mib} MiB"))
+    })
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,13 +118,14 @@ struct State {
     producers: HashMap<String, Members>,
     producer_connections: HashMap<Arc<str>, Peer>,
     producer_ids: HashMap<ConnectionId, Arc<str>>,
-    memberships: HashMap<ConnectionId, BTreeSet<(Role, String)>>,
+    memberships: HashMap<ConnectionId, BTreeMap<(Role, String), Charge>>,
+    budget: Budget<MAX_TOTAL_BYTES>,
 }
 
 impl Clients {
     pub fn join_producers(&self, group: &str, member: Member) -> Result<(), Refusal> {
         let mut state = self.0.write();
-        state.enrol(member.peer.id(), Role::Producer, group)?;
+        state.enrol(&member, Role::Producer, group)?;
         state.forget_producer_id(member.peer.id());
         state.producer_ids.insert(member.peer.id(), Arc::clone(&member.client_id));
         state.producer_connections.insert(Arc::clone(&member.client_id), member.peer.clone());
@@ -113,8 +139,8 @@ impl Clients {
         member: Member,
         beat: Beat,
     ) -> Result<Joined, Refusal> {
-        let mut state = self.0.write();
-        state.enrol(member.peer.id(), Role::Consumer, &data.group_name)?;
+        let state = &mut *self.0.write();
+        state.enrol(&member, Role::Consumer, &data.group_name)?;
         let group = state.consumers.entry(data.group_name).or_default();
         (group.consume_type, group.model, group.start_from) =
             (data.consume_type, data.message_model, data.consume_from_where);
@@ -123,21 +149,17 @@ impl Clients {
         let lacks_subscriptions = !beat.has_subscriptions
             && (group.subscriptions.is_empty() || group.fingerprint != beat.fingerprint);
         if beat.has_subscriptions {
-            group.fingerprint = beat.fingerprint;
-            let mut previous = std::mem::take(&mut group.subscriptions);
+            // Built apart, so that a refusal leaves the group's subscriptions as they were.
+            let mut subscriptions = BTreeMap::new();
             for data in data.subscription_data_set {
-                let known = previous.remove(&data.topic);
-                changed |= known.is_none();
-                let subscription = known
-                    .filter(|known| known.data.sub_version >= data.sub_version)
-                    .unwrap_or_else(|| {
-                        let filter =
-                            Filter::parse(&data.expression_type, &data.sub_string).map(Arc::new);
-                        Arc::new(Subscription { data, filter })
-                    });
-                group.subscriptions.insert(subscription.data.topic.clone(), subscription);
+                let subscription = match group.subscriptions.get(&data.topic) {
+                    Some(known) if known.data.sub_version >= data.sub_version => Arc::clone(known),
+                    _ => Arc::new(Subscription::new(data, &state.budget)?),
+                };
+                subscriptions.insert(subscription.data.topic.clone(), subscription);
             }
-            changed |= !previous.is_empty();
+            changed |= !subscriptions.keys().eq(group.subscriptions.keys());
+            (group.subscriptions, group.fingerprint) = (subscriptions, beat.fingerprint);
         }
         Ok(Joined { changed, lacks_subscriptions })
     }
@@ -149,7 +171,7 @@ impl Clients {
     pub fn disconnect(&self, connection: ConnectionId) {
         let mut state = self.0.write();
         state.forget_producer_id(connection);
-        for (role, group) in state.memberships.remove(&connection).unwrap_or_default() {
+        for (role, group) in state.memberships.remove(&connection).unwrap_or_default().into_keys() {
             state.leave(connection, role, &group);
         }
     }
@@ -254,15 +276,23 @@ impl State {
             self.producer_connections.remove(&id);
         }
     }
-    fn enrol(&mut self, connection: ConnectionId, role: Role, group: &str) -> Result<(), Refusal> {
+
+    fn enrol(&mut self, member: &Member, role: Role, group: &str) -> Result<(), Refusal> {
         let (memberships, membership) =
-            (self.memberships.entry(connection).or_default(), (role, group.to_owned()));
-        if memberships.len() >= MAX_GROUPS_PER_CONNECTION && !memberships.contains(&membership) {
+            (self.memberships.entry(member.peer.id()).or_default(), (role, group.to_owned()));
+        if memberships.len() >= MAX_GROUPS_PER_CONNECTION && !memberships.contains_key(&membership)
+        {
             return Err(Refusal::system(format!(
                 "a connection can be in at most {MAX_GROUPS_PER_CONNECTION} groups"
             )));
         }
-        memberships.insert(membership);
+        let bytes = 2 * group.len() + member.client_id.len();
+        if memberships
+            .get(&membership)
+            .is_none_or(|paid| paid.bytes() < ENTRY_OVERHEAD_BYTES + bytes)
+        {
+            memberships.insert(membership, charge(&self.budget, bytes)?);
+        }
         Ok(())
     }
 

@@ -9,24 +9,24 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::protocol::client::{LockQueues, MessageQueue};
+use crate::remoting::{Budget, Charge};
 
 const LEASE: Duration = Duration::from_secs(60);
-const MAX_LEASES: usize = 1_000_000;
-const MAX_NAME_BYTES: usize = 255;
+/// About 400,000 leases with names of the usual length.
+const MAX_TOTAL_BYTES: usize = 128 << 20;
+const LEASE_OVERHEAD_BYTES: usize = 224;
 
 #[derive(Debug, Default)]
-pub struct QueueLocks(Mutex<Leases>);
-
-#[derive(Debug, Default)]
-struct Leases {
-    groups: HashMap<String, HashMap<MessageQueue, Lease>>,
-    len: usize,
+pub struct QueueLocks {
+    groups: Mutex<HashMap<String, HashMap<MessageQueue, Lease>>>,
+    budget: Budget<MAX_TOTAL_BYTES>,
 }
 
 #[derive(Debug)]
 struct Lease {
     client_id: Arc<str>,
     until: Instant,
+    _charge: Charge,
 }
 
 impl QueueLocks {
@@ -34,21 +34,26 @@ impl QueueLocks {
     pub fn lock(&self, request: LockQueues, now: Instant) -> Vec<MessageQueue> {
         let LockQueues { consumer_group, client_id, mq_set: mut queues } = request;
         let client_id: Arc<str> = client_id.into();
-        let Leases { groups, len } = &mut *self.0.lock();
+        let mut groups = self.groups.lock();
         let mut leases = groups.remove(&consumer_group).unwrap_or_default();
-        queues.retain(|queue| {
-            let is_free = match leases.get(queue) {
-                Some(lease) => lease.client_id == client_id || lease.until <= now,
-                None => {
-                    *len < MAX_LEASES
-                        && queue.topic.len().max(queue.broker_name.len()) <= MAX_NAME_BYTES
-                }
-            };
-            if is_free {
-                let lease = Lease { client_id: Arc::clone(&client_id), until: now + LEASE };
-                *len += usize::from(leases.insert(queue.clone(), lease).is_none());
+        let (until, shared_bytes) = (now + LEASE, consumer_group.len() + client_id.len());
+        queues.retain(|queue| match leases.get_mut(queue) {
+            Some(lease) if lease.client_id == client_id => {
+                lease.until = until;
+                true
             }
-            is_free
+            Some(lease) if lease.until > now => false,
+            _ => {
+                let names = shared_bytes + queue.topic.len() + queue.broker_name.len();
+                let Some(_charge) = self.budget.charge(LEASE_OVERHEAD_BYTES + names) else {
+                    return false;
+                };
+                leases.insert(
+                    queue.clone(),
+                    Lease { client_id: Arc::clone(&client_id), until, _charge },
+                );
+                true
+            }
         });
         if !leases.is_empty() {
             groups.insert(consumer_group, leases);
@@ -57,29 +62,32 @@ impl QueueLocks {
     }
 
     pub fn unlock(&self, request: &LockQueues) {
-        let Leases { groups, len } = &mut *self.0.lock();
+        let mut groups = self.groups.lock();
         let Some(leases) = groups.get_mut(&request.consumer_group) else { return };
         for queue in &request.mq_set {
             if leases.get(queue).is_some_and(|lease| *lease.client_id == request.client_id) {
                 leases.remove(queue);
-                *len -= 1;
             }
+        }
+        leases.shrink_to(2 * leases.len());
+        if leases.is_empty() {
+            groups.remove(&request.consumer_group);
         }
     }
 
     pub fn holds_any(&self, group: &str, now: Instant) -> bool {
-        self.0
+        self.groups
             .lock()
-            .groups
             .get(group)
             .is_some_and(|leases| leases.values().any(|lease| lease.until > now))
     }
 
     pub fn forget_expired(&self, now: Instant) {
-        let Leases { groups, len } = &mut *self.0.lock();
-        groups.values_mut().for_each(|leases| leases.retain(|_, lease| lease.until > now));
-        groups.retain(|_, leases| !leases.is_empty());
-        *len = groups.values().map(HashMap::len).sum();
+        self.groups.lock().retain(|_, leases| {
+            leases.retain(|_, lease| lease.until > now);
+            leases.shrink_to(2 * leases.len());
+            !leases.is_empty()
+        });
     }
 }
 

@@ -1,8 +1,8 @@
 //! Defaults that come from the machine, and from the variables that Java's scripts read.
 
-use std::env;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use nix::net::if_::InterfaceFlags;
 
@@ -46,7 +46,6 @@ impl Environment {
                 });
             }
         }
-        let memory = rustix::system::sysinfo();
         Ok(Self {
             home: property("user.home")
                 .map(PathBuf::from)
@@ -60,9 +59,34 @@ impl Environment {
                 .unwrap_or_default(),
             address_server: ["rocketmq.namesrv.domain", "rocketmq.namesrv.domain.subgroup"]
                 .map(|name| property(name).unwrap_or_default().to_owned()),
-            memory_bytes: memory.totalram as u64 * u64::from(memory.mem_unit),
+            memory_bytes: memory_bytes(),
         })
     }
+}
+
+/// The machine's memory, or the lowest cap of the control groups that we run in.
+pub(super) fn memory_bytes() -> u64 {
+    let machine = rustix::system::sysinfo();
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let caps = memory_caps(&groups, Path::new("/sys/fs/cgroup"));
+    caps.fold(machine.totalram as u64 * u64::from(machine.mem_unit), u64::min)
+}
+
+/// A container sees its own group at the root, whatever path `groups` gives.
+fn memory_caps(groups: &str, root: &Path) -> impl Iterator<Item = u64> {
+    let places =
+        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+            ("", group) => Some((root.to_owned(), Path::new(group), "memory.max")),
+            ("memory", group) => {
+                Some((root.join("memory"), Path::new(group), "memory.limit_in_bytes"))
+            }
+            _ => None,
+        });
+    places.flat_map(|(root, group, file)| {
+        group.ancestors().filter_map(move |group| {
+            fs::read_to_string(root.join(group).join(file)).ok()?.trim().parse().ok()
+        })
+    })
 }
 
 /// The IPv4 address that other machines most likely reach. Container bridges come last.
@@ -78,4 +102,26 @@ fn host_ip() -> IpAddr {
             Some(((ip.is_loopback(), is_bridge, ip.is_link_local()), ip))
         });
     usable.min_by_key(|(rank, _)| *rank).map_or(Ipv4Addr::LOCALHOST, |(_, ip)| ip).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn caps_are_found_in_our_control_groups_and_above_them() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, cap) in [
+            ("a/b/memory.max", "max\n"),
+            ("a/memory.max", "7\n"),
+            ("other/memory.max", "1\n"),
+            ("memory/memory.limit_in_bytes", "9\n"),
+        ] {
+            let file = root.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, cap).unwrap();
+        }
+        let caps = memory_caps("5:cpu:/other\n4:memory:/docker/x\n0::/a/b\n", root.path());
+        assert_eq!(caps.collect::<Vec<_>>(), [9, 7]);
+    }
 }

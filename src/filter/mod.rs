@@ -5,10 +5,14 @@ mod sql;
 use self::sql::{Selector, SyntaxError};
 use crate::message::{Properties, tag_code};
 
+const MAX_EXPRESSION_BYTES: usize = 256 << 10;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FilterError {
     #[error("the tag expression {0:?} names no tag")]
     NoTags(String),
+    #[error("the expression is longer than 256 KiB")]
+    TooLong,
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
     #[error("filtering by {0:?} is not supported")]
@@ -26,6 +30,9 @@ pub enum Filter {
 impl Filter {
     /// Codes come from the text: the Go and C++ clients send wrong ones beside it.
     pub fn parse(expression_type: &str, expression: &str) -> Result<Self, FilterError> {
+        if expression.len() > MAX_EXPRESSION_BYTES {
+            return Err(FilterError::TooLong);
+        }
         match expression_type {
             "" | "TAG" => {}
             "SQL92" => return Ok(Self::Sql(Selector::parse(expression)?)),
@@ -42,6 +49,16 @@ impl Filter {
         }
         codes.sort_unstable();
         Ok(Self::Tags(codes))
+    }
+
+    /// About how many bytes of memory it takes, which can be 60 times as many as its text.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::All => 0,
+                Self::Tags(codes) => codes.capacity() * size_of::<i64>(),
+                Self::Sql(selector) => selector.weight(),
+            }
     }
 
     /// Whether the queue entry is not enough to decide by.

@@ -20,6 +20,8 @@ use crate::run_time_settings::RunTimeSettings;
 
 /// From 4.9.4 on, clients get their routes as standard JSON.
 const STANDARD_JSON_VERSION: i32 = 401;
+/// A broker's names are copied into each of its routes, and into the log.
+const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Debug)]
 pub struct Handlers {
@@ -59,11 +61,17 @@ impl Drop for NamesrvSession {
 
 impl Handlers {
     pub fn new(
+        routes: Routes,
         key_values: KeyValueStore,
         settings: Arc<RunTimeSettings<RoutingRules>>,
         warm_up: Duration,
     ) -> Self {
-        Self { routes: RwLock::default(), key_values, settings, ready_at: Instant::now() + warm_up }
+        Self {
+            routes: RwLock::new(routes),
+            key_values,
+            settings,
+            ready_at: Instant::now() + warm_up,
+        }
     }
 
     fn answer(&self, frame: &Frame<'_>, peer: &Peer) -> Result<Answer, Refusal> {
@@ -146,6 +154,12 @@ impl Handlers {
         let broker: BrokerHeader = frame.header()?;
         if broker.name.is_empty() || broker.address.is_empty() {
             return Err(Refusal::invalid("a registration needs brokerName and brokerAddr"));
+        }
+        let names = [broker.cluster, broker.name, broker.address, broker.ha_address];
+        if names.into_iter().chain(broker.zone).any(|name| name.len() > MAX_NAME_BYTES) {
+            return Err(Refusal::invalid(format!(
+                "a broker's name or address exceeds {MAX_NAME_BYTES} bytes"
+            )));
         }
         if broker.body_crc != 0 && broker.body_crc != masked_crc(&frame.body) {
             return Err(Refusal::system("crc32 not match"));

@@ -12,7 +12,9 @@ use crate::remoting::Answer;
 
 /// Maps a topic to the fixed list of queues that its producers use.
 pub const ORDER_TOPICS: &str = "ORDER_TOPIC_CONFIG";
-const MAX_TOTAL_BYTES: usize = 8 << 20;
+const MAX_TOTAL_BYTES: usize = 16 << 20;
+const NAMESPACE_OVERHEAD_BYTES: usize = 1024;
+const PAIR_OVERHEAD_BYTES: usize = 128;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -58,12 +60,16 @@ impl KeyValueStore {
         let ((namespace, key), value) = (address(request)?, request.value.unwrap_or_default());
         self.0.update(|Namespaces { config_table }| {
             let pairs = config_table.iter().map(|(name, values)| {
-                name.len()
-                    + values.iter().map(|(key, value)| key.len() + value.len() + 16).sum::<usize>()
+                NAMESPACE_OVERHEAD_BYTES
+                    + name.len()
+                    + values
+                        .iter()
+                        .map(|(key, value)| key.len() + value.len() + PAIR_OVERHEAD_BYTES)
+                        .sum::<usize>()
             });
             if pairs.sum::<usize>() + namespace.len() + key.len() + value.len() > MAX_TOTAL_BYTES {
                 return Err(Refusal::system(
-                    "the key-value settings would exceed their limit of 8 MiB",
+                    "the key-value settings would exceed their limit of 16 MiB",
                 ));
             }
             config_table

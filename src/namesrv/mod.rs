@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use self::handlers::{Handlers, NamesrvSession};
 use self::key_values::KeyValueStore;
+use self::routes::Routes;
 use crate::config::{NamesrvConfig, RoutingRules, Settings};
 use crate::disk::{Disk, JsonFile, Table};
 use crate::remoting::{Listener, Server};
@@ -39,14 +40,19 @@ impl Namesrv {
     ) -> io::Result<Self> {
         let listener = Listener::bind(config.listen.address)?;
         let key_values = Table::load(JsonFile::new(Arc::clone(&disk), config.kv_path))?;
-        let (server, mut tasks) = (Server::default(), Tasks::default());
+        let (server, mut tasks) = (Server::new(config.listen.memory_bytes), Tasks::default());
         tasks.spawn(|stop| {
             Arc::clone(&key_values).keep_saved(Duration::from_secs(5), || Ok(()), stop)
         });
 
         let settings = RunTimeSettings::new(settings, config.rules, RoutingRules::read, disk);
-        let handlers =
-            Arc::new(Handlers::new(KeyValueStore::new(key_values), settings, config.warm_up));
+        let routes = Routes::new(config.listen.memory_bytes / 3);
+        let handlers = Arc::new(Handlers::new(
+            routes,
+            KeyValueStore::new(key_values),
+            settings,
+            config.warm_up,
+        ));
         let scanner = Arc::clone(&handlers);
         tasks.repeat(config.scan_interval, move || scanner.expire_brokers());
         let address = listener.address();

@@ -6,11 +6,16 @@ use std::fmt::Display;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Fields, ReadHeader, WriteHeader, encode_head, response};
+use super::{Fields, ReadHeader, WriteHeader, encode_head, request, response};
 use crate::fastjson;
 
 /// The release that we answer as, 5.5.1. Clients turn features on by this number.
 pub const VERSION: i32 = 515;
+
+/// JSON objects and lists in a body. A heartbeat has three for each subscription.
+const MAX_REQUEST_OBJECTS: usize = 1 << 16;
+/// The same in a reply or a registration, where a frame full of topics has about 200,000.
+pub(super) const MAX_TABLE_OBJECTS: usize = 1 << 18;
 
 pub(super) const REPLY_FLAG: i32 = 1;
 pub(super) const ONE_WAY_FLAG: i32 = 2;
@@ -123,7 +128,10 @@ impl Frame<'_> {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        fastjson::from_slice(&self.body)
+        let is_table = self.envelope.is_reply() || self.code == request::REGISTER_BROKER;
+        let max_objects = if is_table { MAX_TABLE_OBJECTS } else { MAX_REQUEST_OBJECTS };
+        fastjson::check_size(&self.body, max_objects)
+            .and_then(|()| fastjson::from_slice(&self.body))
             .map_err(|error| Refusal::system(format!("cannot read the body: {error}")))
     }
 

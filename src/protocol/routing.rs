@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 use super::fields::headers;
+use super::frame::MAX_TABLE_OBJECTS;
 use super::metadata::{QueueMapping, TopicConfig, TopicTable};
 use crate::fastjson::{self, null_as_default};
 
-const MAX_EXPANDED_REGISTRATION_BYTES: u64 = 64 << 20;
+const MAX_EXPANDED_REGISTRATION_BYTES: u64 = 32 << 20;
+const MAX_COMPRESSED_TOPICS: u32 = 200_000;
 
 headers! {
     /// Opens a registration; its first four fields also serve unregistration and heartbeats.
@@ -92,7 +94,7 @@ impl Registration {
             flate2::bufread::ZlibDecoder::new(body).take(MAX_EXPANDED_REGISTRATION_BYTES);
         let read = decoder.read_to_end(&mut expanded).ok().filter(|_| decoder.limit() > 0);
         read.and_then(|_| Self::from_expanded(&expanded)).ok_or_else(|| {
-            Refusal::system("the compressed registration is malformed or over 64 MiB")
+            Refusal::system(format!("the compressed registration is malformed, or over 32 MiB or {MAX_COMPRESSED_TOPICS} topics"))
         })
     }
 
@@ -101,11 +103,12 @@ impl Registration {
             let len = bytes.try_get_u32().ok()?;
             bytes.split_off(..len as usize)
         }
+        fastjson::check_size(bytes, MAX_TABLE_OBJECTS).ok()?;
         let mut topics = TopicTable {
             data_version: fastjson::from_slice(text(&mut bytes)?).ok()?,
             ..TopicTable::default()
         };
-        for _ in 0..bytes.try_get_u32().ok()? {
+        for _ in 0..bytes.try_get_u32().ok().filter(|count| *count <= MAX_COMPRESSED_TOPICS)? {
             let mut words = str::from_utf8(text(&mut bytes)?).ok()?.split(' ');
             let name = words.next()?;
             let mut number = || words.next()?.parse().ok();

@@ -9,97 +9,22 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::output::Output;
+use super::ledger::{Account, Usage};
 use super::peer::{Outbox, Peer};
-use crate::protocol::{Envelope, Frame, FrameError, Refusal, decode};
+use super::replies::{Replies, Session};
+use crate::protocol::{FrameError, MAX_FRAME_BYTES, decode};
 
 const READ_BYTES: usize = 128 << 10;
-/// Past this many waiting requests a connection is not read. Held pulls have a lower bound.
-const MAX_WAITING: usize = 200_000;
+/// One read takes on no more requests once those that it brought hold this much.
+const MAX_WAITING_BYTES_PER_READ: usize = 4 << 20;
 /// How long a stopping server works on the requests that it has already read.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 const LINGER_LIMIT: Duration = Duration::from_millis(200);
-
-/// One connection's side of a server. It is dropped when the connection ends.
-pub trait Session: Send + Unpin + 'static {
-    /// Must not block: whatever waits goes to `replies` as a future.
-    fn serve(&mut self, request: &Frame<'_>, replies: &mut Replies);
-
-    /// Follows the last request of each read, so that a session can act on them together.
-    fn flush(&mut self, _replies: &mut Replies) {}
-}
-
-pub enum Answer {
-    Now(Frame<'static>),
-    /// Dropped unfinished if the connection ends, so it must be cancel safe.
-    Later(BoxFuture<'static, Result<Frame<'static>, Refusal>>),
-}
-
-impl Answer {
-    pub fn later(
-        reply: impl Future<Output = Result<Frame<'static>, Refusal>> + Send + 'static,
-    ) -> Self {
-        Self::Later(reply.boxed())
-    }
-}
-
-impl From<Frame<'static>> for Answer {
-    fn from(reply: Frame<'static>) -> Self {
-        Self::Now(reply)
-    }
-}
-
-enum Finished {
-    Reply(Option<Envelope>, Frame<'static>),
-    Encoded(Vec<u8>),
-}
-
-/// Where a session puts its answers.
-#[derive(Default)]
-pub struct Replies {
-    output: Output,
-    waiting: FuturesUnordered<BoxFuture<'static, Finished>>,
-}
-
-impl Replies {
-    pub fn answer(&mut self, request: Envelope, answer: Result<Answer, Refusal>) {
-        match answer {
-            Ok(Answer::Now(reply)) => self.finish(Finished::Reply(request.reply(), reply)),
-            Err(refusal) => self.finish(Finished::Reply(request.reply(), refusal.into())),
-            Ok(Answer::Later(reply)) => {
-                let finished = move |reply: Result<_, Refusal>| {
-                    Finished::Reply(request.reply(), reply.unwrap_or_else(Frame::from))
-                };
-                self.waiting.push(reply.map(finished).boxed());
-            }
-        }
-    }
-
-    /// For many requests that wait for one thing: the future gives all their frames, encoded.
-    pub fn answer_together(&mut self, frames: impl Future<Output = Vec<u8>> + Send + 'static) {
-        self.waiting.push(frames.map(Finished::Encoded).boxed());
-    }
-
-    fn finish(&mut self, finished: Finished) {
-        match finished {
-            Finished::Reply(Some(envelope), reply) => self.output.push_frame(envelope, reply),
-            Finished::Reply(None, _) => {}
-            Finished::Encoded(frames) => self.output.push(frames),
-        }
-    }
-
-    fn has_room(&self) -> bool {
-        self.output.has_room() && self.waiting.len() < MAX_WAITING
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 enum Ended {
@@ -107,6 +32,8 @@ enum Ended {
     Closed,
     #[error("idle for too long")]
     Idle,
+    #[error("it tied up too much memory")]
+    Evicted,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -124,10 +51,19 @@ pub(super) struct Connection<S> {
     /// `input` may hold whole frames, left for want of room to answer them.
     backlogged: bool,
     had_traffic: bool,
+    completed_frame: bool,
+    /// Last, so that it is dropped after what it counts.
+    account: Account,
 }
 
 impl<S: Session> Connection<S> {
-    pub fn new(socket: TcpStream, peer: Peer, outbox: Outbox, session: S) -> io::Result<Self> {
+    pub fn new(
+        socket: TcpStream,
+        peer: Peer,
+        outbox: Outbox,
+        session: S,
+        account: Account,
+    ) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         let (replies, input) = Default::default();
         Ok(Self {
@@ -139,6 +75,8 @@ impl<S: Session> Connection<S> {
             input,
             backlogged: false,
             had_traffic: false,
+            completed_frame: false,
+            account,
         })
     }
 
@@ -159,6 +97,7 @@ impl<S: Session> Connection<S> {
         const IDLE_CHECKS: u32 = 8;
         let (mut stopped, mut check) =
             (pin!(stop.cancelled()), pin!(sleep(idle_limit / IDLE_CHECKS)));
+        let mut evicted = pin!(self.account.evicted().cancelled_owned());
         let mut idle_checks = 0;
         poll_fn(|context| {
             // First, because a busy peer could use up the task's turn every time.
@@ -173,7 +112,15 @@ impl<S: Session> Connection<S> {
                 }
                 check.set(sleep(idle_limit / IDLE_CHECKS));
             }
-            self.turn(context)?;
+            if evicted.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Err(Ended::Evicted));
+            }
+            if self.account.has_room() {
+                self.turn(context)?;
+                self.book();
+            } else {
+                context.waker().wake_by_ref();
+            }
             Poll::Pending
         })
         .await
@@ -194,16 +141,27 @@ impl<S: Session> Connection<S> {
         Ok(())
     }
 
+    fn book(&mut self) {
+        let output = &self.replies.output;
+        let buffered = self.input.capacity() + output.capacity();
+        let kept_up = std::mem::take(&mut self.completed_frame) && output.is_empty();
+        self.account.book(Usage { buffered, waiting: self.replies.waiting_bytes() }, kept_up);
+        // Nothing else may wake a connection after this turn, if all of them have stalled.
+        self.account.has_room();
+    }
+
     fn poll_input(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Ended>> {
         if !self.backlogged {
             ready!(self.socket.poll_read_ready(context))?;
             // The buffer grows with what has arrived, never with what a frame claims.
             if self.input.capacity() - self.input.len() < READ_BYTES / 2 {
-                self.input.reserve(READ_BYTES);
+                let len = self.input.len();
+                self.input
+                    .reserve_exact(len.min(MAX_FRAME_BYTES.saturating_sub(len)).max(READ_BYTES));
             }
             let read = pin!(self.socket.read_buf(&mut self.input)).poll(context);
-            if read.is_pending() && self.input.is_empty() {
-                self.input = Vec::new();
+            if read.is_pending() && self.input.len() < READ_BYTES / 4 {
+                self.input = self.input.to_vec();
             }
             if ready!(read)? == 0 {
                 return Poll::Ready(Err(Ended::Closed));
@@ -215,21 +173,29 @@ impl<S: Session> Connection<S> {
 
     fn serve_input(&mut self) -> Result<(), Ended> {
         let mut rest = &self.input[..];
+        let waiting_limit = self.replies.waiting_bytes() + MAX_WAITING_BYTES_PER_READ;
         let result = loop {
-            self.backlogged = !self.replies.has_room();
+            self.backlogged =
+                !self.replies.has_room() || self.replies.waiting_bytes() > waiting_limit;
             if self.backlogged {
                 break Ok(());
             }
+            let len = rest.len();
             match decode(&mut rest) {
                 Ok(Some(frame)) if frame.envelope.is_reply() => self.peer.deliver(frame),
-                Ok(Some(frame)) => self.session.serve(&frame, &mut self.replies),
+                Ok(Some(frame)) => {
+                    self.replies.request_bytes = len - rest.len();
+                    self.session.serve(&frame, &mut self.replies);
+                }
                 Ok(None) => break Ok(()),
                 Err(error) => break Err(error.into()),
             }
         };
+        self.replies.request_bytes = 0;
         self.session.flush(&mut self.replies);
         if rest.len() < self.input.len() {
             self.input = rest.to_vec();
+            self.completed_frame = true;
         }
         result
     }
@@ -237,21 +203,16 @@ impl<S: Session> Connection<S> {
     /// Ready when nothing is left to wait for or to write.
     fn poll_output(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
-            while self.replies.output.has_room()
-                && !self.replies.waiting.is_empty()
-                && let Poll::Ready(Some(finished)) = self.replies.waiting.poll_next_unpin(context)
-            {
-                self.replies.finish(finished);
-            }
-            while self.replies.output.has_room()
-                && let Poll::Ready(Some((envelope, request))) = self.outbox.poll_recv(context)
-            {
-                self.replies.output.push_frame(envelope, request);
+            self.replies.gather(context);
+            // Even without room, because the ledger counts the output and not the outbox.
+            while let Poll::Ready(Some(request)) = self.outbox.poll_recv(context) {
+                self.replies.output.push_frame(request.0, request.1);
             }
             let gathered_all = self.replies.output.has_room();
             while !self.replies.output.is_empty() {
                 let written =
                     self.replies.output.poll_write(Pin::new(&mut self.socket), context)?;
+                self.peer.note_unsent(self.replies.output.len());
                 if written.is_pending() {
                     // Room that this write made is used when the socket takes more.
                     return Poll::Pending;
@@ -259,11 +220,7 @@ impl<S: Session> Connection<S> {
                 self.had_traffic = true;
             }
             if gathered_all {
-                return if self.replies.waiting.is_empty() {
-                    Poll::Ready(Ok(()))
-                } else {
-                    Poll::Pending
-                };
+                return if self.replies.is_waiting() { Poll::Pending } else { Poll::Ready(Ok(())) };
             }
         }
     }

@@ -3,11 +3,15 @@
 //! A connection is one task. Work that must wait is a future inside that task, so it costs no
 //! task or channel of its own and ends with the connection. This module knows no broker.
 
+mod budget;
 mod connection;
+mod ledger;
 mod output;
 mod peer;
+mod replies;
 mod server;
 
-pub use connection::{Answer, Replies, Session};
+pub use budget::{Budget, Charge};
 pub use peer::{CallError, ConnectionId, Peer, connect};
+pub use replies::{Answer, Replies, Session};
 pub use server::{Listener, Server};

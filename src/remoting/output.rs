@@ -27,6 +27,14 @@ impl Output {
         self.len == 0
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.chunks.iter().map(Vec::capacity).sum()
+    }
+
     pub fn has_room(&self) -> bool {
         self.len < HIGH_WATER_BYTES
     }

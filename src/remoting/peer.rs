@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,11 +13,15 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::connection::{Connection, Replies, Session};
+use super::connection::Connection;
+use super::ledger::Ledger;
+use super::replies::{Replies, Session};
 use crate::protocol::{Envelope, Frame, Refusal};
 
-/// Requests that may wait for a peer that is not reading.
+/// Requests that may wait for their connection's next turn.
 const OUTBOX_FRAMES: usize = 1024;
+/// A peer that has this much to read is sent no further request.
+const MAX_UNSENT_BYTES: usize = 32 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CLIENT_IDLE_LIMIT: Duration = Duration::from_secs(120);
 
@@ -38,7 +42,9 @@ pub enum CallError {
     Refused(#[from] Refusal),
 }
 
-pub(super) type Outbox = mpsc::Receiver<(Envelope, Frame<'static>)>;
+/// Boxed, because even an empty channel has room for 32.
+type Posted = Box<(Envelope, Frame<'static>)>;
+pub(super) type Outbox = mpsc::Receiver<Posted>;
 
 #[derive(Debug, Clone)]
 pub struct Peer {
@@ -51,7 +57,8 @@ pub struct Peer {
 struct Shared {
     id: ConnectionId,
     address: SocketAddr,
-    outbox: mpsc::Sender<(Envelope, Frame<'static>)>,
+    outbox: mpsc::Sender<Posted>,
+    unsent_bytes: AtomicUsize,
     next_opaque: AtomicI32,
     calls: Mutex<HashMap<i32, oneshot::Sender<Frame<'static>>>>,
 }
@@ -65,6 +72,7 @@ impl Peer {
             // The C++ client cannot read a record with an IPv6 host, so avoid needless ones.
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
             outbox,
+            unsent_bytes: AtomicUsize::new(0),
             next_opaque: AtomicI32::new(0),
             calls: Mutex::default(),
         };
@@ -129,12 +137,19 @@ impl Peer {
         }
     }
 
+    pub(super) fn note_unsent(&self, bytes: usize) {
+        self.shared.unsent_bytes.store(bytes, Ordering::Relaxed);
+    }
+
     fn next_opaque(&self) -> i32 {
         self.shared.next_opaque.fetch_add(1, Ordering::Relaxed)
     }
 
     fn post(&self, envelope: Envelope, request: Frame<'static>) -> Result<(), CallError> {
-        self.shared.outbox.try_send((envelope, request)).map_err(|error| match error {
+        if self.shared.unsent_bytes.load(Ordering::Relaxed) >= MAX_UNSENT_BYTES {
+            return Err(CallError::Congested(self.address()));
+        }
+        self.shared.outbox.try_send(Box::new((envelope, request))).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => CallError::Congested(self.address()),
             mpsc::error::TrySendError::Closed(_) => CallError::Closed(self.address()),
         })
@@ -167,7 +182,9 @@ pub async fn connect(address: &str) -> Result<Peer, CallError> {
         let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         let (peer, outbox) = Peer::new(socket.peer_addr()?);
         let stop = CancellationToken::new();
-        let connection = Connection::new(socket, peer.clone(), outbox, Caller)?;
+        // We choose how many of these there are, so the bounds of each are enough.
+        let account = Ledger::new(usize::MAX).open(peer.id());
+        let connection = Connection::new(socket, peer.clone(), outbox, Caller, account)?;
         tokio::spawn(connection.run(CLIENT_IDLE_LIMIT, stop.clone()));
         Ok(Peer { _owner: Some(Arc::new(stop.drop_guard())), ..peer })
     };

@@ -79,6 +79,28 @@ pub enum Expression {
 }
 
 impl Expression {
+    /// About how many bytes of memory the tree takes.
+    pub fn weight(&self) -> usize {
+        let of_text = |text: &String| 16 + text.len();
+        let of_all = |operands: &[Self]| operands.iter().map(Self::weight).sum::<usize>();
+        size_of::<Self>()
+            + match self {
+                Self::Truth(_) | Self::Number(_) => 0,
+                Self::Text(text) | Self::Property(text) => of_text(text),
+                Self::Negative(operand) | Self::Not(operand) => operand.weight(),
+                Self::All(items) | Self::Any(items) => {
+                    (items.capacity() - items.len()) * size_of::<Self>() + of_all(items)
+                }
+                Self::Equal(pair) | Self::Ordered(_, pair) => of_all(&**pair),
+                Self::Between(operands) => of_all(&**operands),
+                Self::In { property, options } => {
+                    options.capacity() * size_of::<String>()
+                        + options.iter().chain([property]).map(of_text).sum::<usize>()
+                }
+                Self::Search { subject, needle, .. } => subject.weight() + of_text(needle),
+            }
+    }
+
     pub fn is_constant(&self) -> bool {
         matches!(self, Self::Truth(_) | Self::Number(_) | Self::Text(_))
     }

@@ -2,7 +2,6 @@
 
 use super::expression::Number;
 
-const MAX_EXPRESSION_BYTES: usize = 256 << 10;
 const KEYWORDS: [&str; 12] = [
     "NOT",
     "AND",
@@ -48,9 +47,7 @@ pub fn tokens(text: &str) -> Result<Vec<(usize, Token<'_>)>, SyntaxError> {
     let (mut tokens, mut rest) = (Vec::new(), skip_blanks(text));
     while !rest.is_empty() {
         let at = text.len() - rest.len();
-        let token =
-            if at < MAX_EXPRESSION_BYTES { token(rest) } else { Err("it is longer than 256 KiB") };
-        let (token, len) = token.map_err(|problem| SyntaxError::at(text, at, problem))?;
+        let (token, len) = token(rest).map_err(|problem| SyntaxError::at(text, at, problem))?;
         tokens.push((at, token));
         rest = skip_blanks(&rest[len..]);
     }

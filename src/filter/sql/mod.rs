@@ -18,6 +18,10 @@ impl Selector {
         parser::parse(text).map(Self)
     }
 
+    pub fn weight(&self) -> usize {
+        self.0.weight()
+    }
+
     /// Only TRUE selects: not unknown, and not a property that fails to convert.
     pub fn selects(&self, properties: Properties<'_>) -> bool {
         evaluate::condition(&self.0, properties) == Ok(Some(true))

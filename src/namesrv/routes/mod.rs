@@ -2,6 +2,8 @@
 //!
 //! Invariant: a topic lists only broker names that have a live member, so no route leads nowhere.
 
+mod weight;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -19,7 +21,6 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(120);
 const MAX_LEASE: Duration = Duration::from_secs(86_400);
 const MAX_BROKER_NAMES: usize = 10_000;
 const MAX_MEMBERS_PER_NAME: usize = 64;
-const MAX_TOPICS: usize = 1_000_000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RegisterError {
@@ -31,11 +32,15 @@ pub enum RegisterError {
     Full(usize, &'static str),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Routes {
     groups: BTreeMap<String, BrokerGroup>,
     /// By topic, then by broker name.
     topics: HashMap<String, BTreeMap<String, Queues>>,
+    /// An upper bound: it grows with each addition, and is counted anew when it meets the limit.
+    bytes: usize,
+    changed_since_count: bool,
+    max_bytes: usize,
 }
 
 /// A master and its slaves, which share a broker name.
@@ -82,6 +87,10 @@ pub struct Registered {
 }
 
 impl BrokerGroup {
+    fn names<'a>(&'a self, name: &'a str) -> [&'a str; 3] {
+        [name, &self.cluster, self.zone.as_deref().unwrap_or_default()]
+    }
+
     fn data(&self, name: &str) -> BrokerData {
         BrokerData {
             broker_addrs: self
@@ -116,6 +125,11 @@ impl BrokerGroup {
 }
 
 impl Routes {
+    pub fn new(max_bytes: usize) -> Self {
+        let (groups, topics) = Default::default();
+        Self { groups, topics, bytes: 0, changed_since_count: false, max_bytes }
+    }
+
     pub fn register(
         &mut self,
         broker: &BrokerHeader<'_>,
@@ -137,20 +151,11 @@ impl Routes {
         if holder.is_none() && table.topic_config_table.len() == 1 {
             return Err(RegisterError::Partial(broker.name.to_owned()));
         }
-        self.check_room(known, holder.is_none(), table.topic_config_table.keys())?;
+        self.check_counts(known, holder.is_none())?;
         let changed = holder.is_none_or(|old| {
             old.address != broker.address || old.data_version != table.data_version
         });
-        if holder.is_none_or(|old| old.address != broker.address) {
-            tracing::info!(name = ?broker.name, id = broker.id, address = ?broker.address, "a broker registered");
-        }
-
-        let group = self.groups.entry(broker.name.to_owned()).or_default();
-        let is_new_lowest = group.members.keys().next().is_some_and(|lowest| broker.id < *lowest);
-        group.cluster = broker.cluster.to_owned();
-        group.zone = broker.zone.map(str::to_owned);
-        group.acting_master = broker.acting_master == Some(true);
-        group.members.retain(|_, member| member.address != broker.address);
+        let is_new = holder.is_none_or(|old| old.address != broker.address);
         let member = Member {
             address: broker.address.to_owned(),
             ha_address: broker.ha_address.to_owned(),
@@ -160,6 +165,26 @@ impl Routes {
             lease: broker.lease_millis.map_or(DEFAULT_LEASE, Duration::from_millis).min(MAX_LEASE),
             renewed: now,
         };
+        let names = [broker.name, broker.cluster, broker.zone.unwrap_or_default()];
+        let replaced = known
+            .zip(holder)
+            .map_or(0, |(group, old)| weight::of_member(old, group.names(broker.name)));
+        let topics = table.topic_config_table.keys().map(|topic| {
+            self.growth(topic, broker.name, table.topic_queue_mapping_info_map.get(topic))
+        });
+        self.grow(
+            weight::of_member(&member, names).saturating_sub(replaced) + topics.sum::<usize>(),
+        )?;
+        if is_new {
+            tracing::info!(name = ?broker.name, id = broker.id, address = ?broker.address, "a broker registered");
+        }
+
+        let group = self.groups.entry(broker.name.to_owned()).or_default();
+        let is_new_lowest = group.members.keys().next().is_some_and(|lowest| broker.id < *lowest);
+        group.cluster = broker.cluster.to_owned();
+        group.zone = broker.zone.map(str::to_owned);
+        group.acting_master = broker.acting_master == Some(true);
+        group.members.retain(|_, member| member.address != broker.address);
         group.members.insert(broker.id, member);
         let master = group.members.get(&MASTER_ID).filter(|_| broker.id != MASTER_ID);
         let registered = Registered {
@@ -195,11 +220,10 @@ impl Routes {
         Ok(registered)
     }
 
-    fn check_room<'a>(
+    fn check_counts(
         &self,
         group: Option<&BrokerGroup>,
         is_new_member: bool,
-        topics: impl Iterator<Item = &'a String>,
     ) -> Result<(), RegisterError> {
         if group.is_none() && self.groups.len() >= MAX_BROKER_NAMES {
             return Err(RegisterError::Full(MAX_BROKER_NAMES, "broker names"));
@@ -207,11 +231,18 @@ impl Routes {
         if is_new_member && group.is_some_and(|group| group.members.len() >= MAX_MEMBERS_PER_NAME) {
             return Err(RegisterError::Full(MAX_MEMBERS_PER_NAME, "brokers with this name"));
         }
-        if self.topics.len() + topics.filter(|topic| !self.topics.contains_key(*topic)).count()
-            > MAX_TOPICS
-        {
-            return Err(RegisterError::Full(MAX_TOPICS, "topics"));
+        Ok(())
+    }
+
+    fn grow(&mut self, bytes: usize) -> Result<(), RegisterError> {
+        if self.bytes + bytes > self.max_bytes && std::mem::take(&mut self.changed_since_count) {
+            self.bytes = self.weight();
         }
+        if bytes > 0 && self.bytes + bytes > self.max_bytes {
+            return Err(RegisterError::Full(self.max_bytes, "bytes of routes"));
+        }
+        self.bytes += bytes;
+        self.changed_since_count |= bytes > 0;
         Ok(())
     }
 
@@ -226,7 +257,7 @@ impl Routes {
             return Err(RegisterError::UnknownBroker(unknown.broker_name.clone()));
         }
         for data in queues {
-            self.check_room(self.groups.get(&data.broker_name), false, [&topic].into_iter())?;
+            self.grow(self.growth(&topic, &data.broker_name, None))?;
             put_queues(self.topics.entry(topic.clone()).or_default(), data, None);
         }
         Ok(())
@@ -269,6 +300,7 @@ impl Routes {
             let lowest = group.members.keys().next().copied();
             let gone: Vec<_> =
                 group.members.extract_if(.., |_, member| is_gone(name, member)).collect();
+            self.changed_since_count |= !gone.is_empty();
             for (id, member) in gone {
                 tracing::info!(?name, id, address = ?member.address, cause, "dropped a broker");
                 if group.members.is_empty() {
@@ -290,6 +322,7 @@ impl Routes {
     }
 
     fn withdraw(&mut self, broker_name: &str, is_gone: impl Fn(&str) -> bool) {
+        self.changed_since_count = true;
         self.topics.retain(|topic, brokers| {
             if is_gone(topic) {
                 brokers.remove(broker_name);
@@ -306,6 +339,7 @@ impl Routes {
 
     pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
         let Some(brokers) = self.topics.get_mut(topic) else { return };
+        self.changed_since_count = true;
         brokers
             .retain(|name, _| cluster.is_some_and(|cluster| self.groups[name].cluster != cluster));
         if brokers.is_empty() {
@@ -387,78 +421,4 @@ fn put_queues(
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-    use crate::config::Settings;
-    use crate::protocol::metadata::TopicConfig;
-
-    fn rules() -> RoutingRules {
-        RoutingRules {
-            acting_master: true,
-            ..RoutingRules::read(&mut Settings::default()).unwrap()
-        }
-    }
-
-    fn broker(address: &'static str, id: u64) -> BrokerHeader<'static> {
-        BrokerHeader {
-            cluster: "c",
-            name: "b",
-            address,
-            id,
-            acting_master: Some(true),
-            ..BrokerHeader::default()
-        }
-    }
-
-    fn register(
-        routes: &mut Routes,
-        broker: BrokerHeader,
-        state_version: i64,
-        now: Instant,
-    ) -> Registered {
-        let mut registration = Registration::default();
-        registration.topics.data_version.state_version = state_version;
-        registration.topics.topic_config_table =
-            ["T", "U"].map(|name| (name.to_owned(), Arc::new(TopicConfig::new(name, 4)))).into();
-        routes.register(&broker, registration, broker.id, rules(), now).unwrap()
-    }
-
-    fn addresses(routes: &Routes) -> Vec<(u64, String)> {
-        routes
-            .route("T", None, rules())
-            .unwrap()
-            .broker_datas
-            .remove(0)
-            .broker_addrs
-            .into_iter()
-            .collect()
-    }
-
-    #[test]
-    fn a_silent_master_expires_and_its_renewing_slave_stands_in_for_reads() {
-        let (mut routes, start) = (Routes::default(), Instant::now());
-        register(&mut routes, broker("master:1", 0), 0, start);
-        let slave = register(&mut routes, broker("slave:1", 1), 0, start);
-        assert_eq!(slave.master.unwrap().0, "master:1");
-        routes.renew(&broker("slave:1", 1), start + DEFAULT_LEASE / 2);
-
-        let changes = routes.expire(start + DEFAULT_LEASE);
-
-        assert_eq!((changes[0].id, changes[0].offline_address.as_deref()), (1, Some("master:1")));
-        assert_eq!(addresses(&routes), [(0, "slave:1".into())]);
-        assert_eq!(routes.route("T", None, rules()).unwrap().queue_datas[0].perm, permission::READ);
-        assert!(routes.expire(start + 2 * DEFAULT_LEASE).is_empty());
-        assert!(routes.route("T", None, rules()).is_none());
-    }
-
-    #[test]
-    fn a_deposed_master_cannot_take_its_id_back() {
-        let (mut routes, now) = (Routes::default(), Instant::now());
-        register(&mut routes, broker("new:1", 1), 1, now);
-        register(&mut routes, broker("new:1", 0), 2, now);
-        register(&mut routes, broker("old:1", 0), 1, now);
-        assert_eq!(addresses(&routes), [(0, "new:1".into())]);
-    }
-}
+mod tests;

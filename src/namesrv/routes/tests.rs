@@ -1,0 +1,91 @@
+
+use std::sync::Arc;
+
+use super::*;
+use crate::config::Settings;
+use crate::protocol::metadata::TopicConfig;
+
+fn rules() -> RoutingRules {
+    RoutingRules { acting_master: true, ..RoutingRules::read(&mut Settings::default()).unwrap() }
+}
+
+fn broker(address: &'static str, id: u64) -> BrokerHeader<'static> {
+    BrokerHeader {
+        cluster: "c",
+        name: "b",
+        address,
+        id,
+        acting_master: Some(true),
+        ..BrokerHeader::default()
+    }
+}
+
+fn register(
+    routes: &mut Routes,
+    broker: BrokerHeader,
+    state_version: i64,
+    now: Instant,
+) -> Registered {
+    let mut registration = Registration::default();
+    registration.topics.data_version.state_version = state_version;
+    registration.topics.topic_config_table =
+        ["T", "U"].map(|name| (name.to_owned(), Arc::new(TopicConfig::new(name, 4)))).into();
+    routes.register(&broker, registration, broker.id, rules(), now).unwrap()
+}
+
+fn addresses(routes: &Routes) -> Vec<(u64, String)> {
+    routes
+        .route("T", None, rules())
+        .unwrap()
+        .broker_datas
+        .remove(0)
+        .broker_addrs
+        .into_iter()
+        .collect()
+}
+
+#[test]
+fn a_silent_master_expires_and_its_renewing_slave_stands_in_for_reads() {
+    let (mut routes, start) = (Routes::new(1 << 20), Instant::now());
+    register(&mut routes, broker("master:1", 0), 0, start);
+    let slave = register(&mut routes, broker("slave:1", 1), 0, start);
+    assert_eq!(slave.master.unwrap().0, "master:1");
+    routes.renew(&broker("slave:1", 1), start + DEFAULT_LEASE / 2);
+
+    let changes = routes.expire(start + DEFAULT_LEASE);
+
+    assert_eq!((changes[0].id, changes[0].offline_address.as_deref()), (1, Some("master:1")));
+    assert_eq!(addresses(&routes), [(0, "slave:1".into())]);
+    assert_eq!(routes.route("T", None, rules()).unwrap().queue_datas[0].perm, permission::READ);
+    assert!(routes.expire(start + 2 * DEFAULT_LEASE).is_empty());
+    assert!(routes.route("T", None, rules()).is_none());
+}
+
+#[test]
+fn a_deposed_master_cannot_take_its_id_back() {
+    let (mut routes, now) = (Routes::new(1 << 20), Instant::now());
+    register(&mut routes, broker("new:1", 1), 1, now);
+    register(&mut routes, broker("new:1", 0), 2, now);
+    register(&mut routes, broker("old:1", 0), 1, now);
+    assert_eq!(addresses(&routes), [(0, "new:1".into())]);
+}
+
+#[test]
+fn a_full_table_renews_what_it_has_and_takes_more_once_that_has_gone() {
+    let (mut routes, now) = (Routes::new(8000), Instant::now());
+    let join = |routes: &mut Routes, name: &str| {
+        let mut registration = Registration::default();
+        for topic in ["T", "U"] {
+            registration.topics.topic_config_table.insert(topic.to_owned(), Arc::default());
+        }
+        let broker = BrokerHeader { name, ..broker("a:1", 0) };
+        routes.register(&broker, registration, 0, rules(), now).map(drop)
+    };
+    let refused = (0..100).map(|id| id.to_string()).find(|name| join(&mut routes, name).is_err());
+    let refused = refused.unwrap();
+    assert_eq!(join(&mut routes, &refused), Err(RegisterError::Full(8000, "bytes of routes")));
+    assert_eq!(join(&mut routes, "0"), Ok(()));
+
+    let _ = routes.disconnect(0);
+    assert_eq!(join(&mut routes, &refused), Ok(()));
+}
