@@ -73,13 +73,13 @@ impl Default for Server {
 }
 
 impl Server {
-    /// Frames and waiting requests get a third of `memory_bytes`.
+    /// Frames and waiting requests get half of `memory_bytes`.
     pub fn new(memory_bytes: usize) -> Self {
         let places = (memory_bytes / MEMORY_PER_CONNECTION).min(MAX_CONNECTIONS);
         Self {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            ledger: Ledger::new(memory_bytes / 3),
+            ledger: Ledger::new(memory_bytes / 2),
             places: Arc::new(Semaphore::new(places)),
         }
     }

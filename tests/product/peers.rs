@@ -1,1 +1,0 @@
-//! Hostile and broken peers meet a bound, while other clients carry on.
