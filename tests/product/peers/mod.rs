@@ -1,0 +1,1 @@
+//! Hostile and broken peers meet a bound, while other clients carry on.
