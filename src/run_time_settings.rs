@@ -5,11 +5,16 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::config::{ConfigError, Settings};
 use crate::disk::Disk;
 use crate::protocol::{Frame, Refusal, response};
 use crate::remoting::Answer;
+
+const MAX_CHANGE_BYTES: usize = 16 << 10;
+/// Each takes a thread that may wait.
+const MAX_PENDING_CHANGES: usize = 8;
 
 type Read<T> = fn(&mut Settings) -> Result<T, ConfigError>;
 
@@ -20,13 +25,15 @@ pub struct RunTimeSettings<T> {
     current: Mutex<(Settings, T)>,
     /// Held while the file is rewritten, so that readers never wait for the disk.
     changing: Mutex<()>,
+    pending: Arc<Semaphore>,
 }
 
 impl<T: Clone + Send + 'static> RunTimeSettings<T> {
     /// `value` is what `read` made of `settings`.
     pub fn new(settings: Settings, value: T, read: Read<T>, disk: Arc<dyn Disk>) -> Arc<Self> {
         let (current, changing) = (Mutex::new((settings, value)), Mutex::new(()));
-        Arc::new(Self { disk, read, current, changing })
+        let pending = Arc::new(Semaphore::new(MAX_PENDING_CHANGES));
+        Arc::new(Self { disk, read, current, changing, pending })
     }
 
     pub fn current(&self) -> T {
@@ -43,6 +50,12 @@ impl<T: Clone + Send + 'static> RunTimeSettings<T> {
         properties: &[u8],
         enact: F,
     ) -> Result<impl Future<Output = Result<Frame<'static>, Refusal>> + use<T, F>, Refusal> {
+        if properties.len() > MAX_CHANGE_BYTES {
+            return Err(Refusal::invalid("a change of settings has at most 16 KiB"));
+        }
+        let place = Arc::clone(&self.pending).try_acquire_owned().map_err(|_| {
+            Refusal::new(response::SYSTEM_BUSY, "too many changes of settings are being saved")
+        })?;
         let mut changes = Settings::parse("the request", properties).map_err(Refusal::system)?;
         (self.read)(&mut changes).map_err(Refusal::invalid)?;
         if let Some(key) = changes.ignored_keys().first() {
@@ -52,7 +65,7 @@ impl<T: Clone + Send + 'static> RunTimeSettings<T> {
             ));
         }
         let this = Arc::clone(self);
-        let applied = tokio::task::spawn_blocking(move || this.apply(&changes, enact));
+        let applied = tokio::task::spawn_blocking(move || (this.apply(&changes, enact), place).0);
         Ok(async move { applied.await.map_err(Refusal::system)?.map(|()| Frame::success()) })
     }
 

@@ -83,7 +83,8 @@ fn check(known: &[Attribute], name: &str, value: &str) -> Result<(), Refusal> {
             Err(Refusal::system(format!("{name} must be one of {values:?}")))
         }
         Some(&Rule::Between(low, high))
-            if !value.parse().is_ok_and(|number| (low..=high).contains(&number)) =>
+            if value.len() > 20
+                || !value.parse().is_ok_and(|number| (low..=high).contains(&number)) =>
         {
             Err(Refusal::system(format!("{name} must be a number from {low} to {high}")))
         }

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use crate::disk::Table;
+use crate::fastjson;
 use crate::message::names::{self, NameError};
 use crate::protocol::metadata::{GroupConfig, GroupTable, permission};
 use crate::protocol::{Refusal, response};
 
 const MAX_GROUPS: usize = 50_000;
+/// Of memory, for the settings that we only carry along. Java's retry policy takes about half.
+const MAX_OTHER_BYTES: usize = 6 << 10;
 /// The groups that a Java broker starts with.
 const BUILT_IN: [&str; 8] = [
     names::TOOLS_GROUP,
@@ -30,6 +33,8 @@ pub enum GroupError {
     Unknown(String),
     #[error("the broker already has its limit of {MAX_GROUPS} groups")]
     Full,
+    #[error("the group's settings are too large")]
+    TooLarge,
 }
 
 impl From<GroupError> for Refusal {
@@ -82,6 +87,10 @@ impl Groups {
 
     fn insert(&self, group: GroupConfig, replace: bool) -> Result<Arc<GroupConfig>, GroupError> {
         names::check_group(&group.group_name)?;
+        let other = group.other.iter().map(|(key, value)| 64 + key.len() + fastjson::weight(value));
+        if other.sum::<usize>() > MAX_OTHER_BYTES {
+            return Err(GroupError::TooLarge);
+        }
         self.table.update(|table| {
             match table.subscription_group_table.get(&group.group_name) {
                 Some(current) if !replace => return Ok(Arc::clone(current)),

@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -17,7 +19,19 @@ use crate::protocol::Refusal;
 use crate::protocol::metadata::DataVersion;
 use crate::store::Store;
 
-const MAX_SUBSCRIPTIONS: usize = 1_000_000;
+/// About 150,000 pairs of topic and group, with eight queues each. Saving makes a copy.
+const MAX_TABLE_BYTES: usize = 80 << 20;
+const PAIR_OVERHEAD_BYTES: usize = 256;
+const QUEUE_BYTES: usize = 32;
+
+/// What an offset adds to a table, by whether that has its pair and its queue already.
+fn growth(key: &str, has_queue: Option<bool>) -> usize {
+    match has_queue {
+        Some(true) => 0,
+        Some(false) => QUEUE_BYTES,
+        None => PAIR_OVERHEAD_BYTES + key.len() + QUEUE_BYTES,
+    }
+}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(from = "OffsetFile", into = "OffsetFile")]
@@ -25,6 +39,16 @@ pub struct OffsetTable {
     data_version: DataVersion,
     /// By `topic@group`. Java may have stored a negative number, which means "none".
     offset_table: HashMap<String, BTreeMap<i32, i64>>,
+    bytes: usize,
+}
+
+impl OffsetTable {
+    fn count_bytes(&mut self) {
+        let pairs = self.offset_table.iter();
+        self.bytes = pairs
+            .map(|(key, queues)| PAIR_OVERHEAD_BYTES + key.len() + QUEUE_BYTES * queues.len())
+            .sum();
+    }
 }
 
 /// Java keeps the offsets of groups that read light queues apart, without a queue id.
@@ -41,12 +65,14 @@ impl From<OffsetFile> for OffsetTable {
     fn from(OffsetFile { data_version, lmq_offset_table, mut offset_table }: OffsetFile) -> Self {
         offset_table
             .extend(lmq_offset_table.into_iter().map(|(key, offset)| (key, [(0, offset)].into())));
-        Self { data_version, offset_table }
+        let mut table = Self { data_version, offset_table, bytes: 0 };
+        table.count_bytes();
+        table
     }
 }
 
 impl From<OffsetTable> for OffsetFile {
-    fn from(OffsetTable { data_version, mut offset_table }: OffsetTable) -> Self {
+    fn from(OffsetTable { data_version, mut offset_table, .. }: OffsetTable) -> Self {
         let light = offset_table.extract_if(|key, queues| {
             split(key).1.starts_with(names::LIGHT_PREFIX) && queues.keys().eq([&0])
         });
@@ -70,6 +96,8 @@ pub struct Offsets {
     table: Arc<Table<OffsetTable>>,
     store: Arc<Store>,
     pulled: Mutex<HashMap<String, Pulled>>,
+    /// Changed only under the lock of `pulled`.
+    pulled_bytes: AtomicUsize,
     /// Resets that no consumer has been told of yet, by [`key`] and queue.
     resets: Mutex<HashMap<(String, QueueId), QueueOffset>>,
 }
@@ -102,7 +130,13 @@ impl Offsets {
             }
             table.save(|| Ok(()))?;
         }
-        Ok(Arc::new(Self { table, store, pulled: Mutex::default(), resets: Mutex::default() }))
+        Ok(Arc::new(Self {
+            table,
+            store,
+            pulled: Mutex::default(),
+            pulled_bytes: AtomicUsize::new(0),
+            resets: Mutex::default(),
+        }))
     }
 
     pub fn get(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
@@ -145,9 +179,12 @@ impl Offsets {
             return Ok(());
         }
         self.table.update(|table| {
-            if table.offset_table.len() >= MAX_SUBSCRIPTIONS && !table.offset_table.contains_key(&key) {
-                return Err(Refusal::system(format!("the broker already keeps offsets for {MAX_SUBSCRIPTIONS} pairs of topic and group")));
+            let added =
+                growth(&key, table.offset_table.get(&key).map(|queues| queues.contains_key(&id)));
+            if added > 0 && table.bytes + added > MAX_TABLE_BYTES {
+                return Err(Refusal::system("consumer offsets already take their limit of 80 MiB"));
             }
+            table.bytes += added;
             table.offset_table.entry(key).or_default().insert(id, offset);
             table.data_version.advance();
             Ok(())
@@ -219,12 +256,18 @@ impl Offsets {
         messages: usize,
     ) {
         let mut pulled = self.pulled.lock();
-        if pulled.len() >= MAX_SUBSCRIPTIONS {
+        if self.pulled_bytes.load(Relaxed) > MAX_TABLE_BYTES / 2 {
             // These are statistics, so they may start over.
             pulled.clear();
+            self.pulled_bytes.store(0, Relaxed);
         }
-        let pulled = pulled.entry(key(topic, group)).or_default();
-        pulled.next.insert(queue_id, next);
+        let pulled = pulled.entry(key(topic, group)).or_insert_with_key(|key| {
+            self.pulled_bytes.fetch_add(PAIR_OVERHEAD_BYTES + key.len(), Relaxed);
+            Pulled::default()
+        });
+        if pulled.next.insert(queue_id, next).is_none() {
+            self.pulled_bytes.fetch_add(QUEUE_BYTES, Relaxed);
+        }
         pulled.messages += messages as u64;
     }
 
@@ -265,6 +308,7 @@ impl Offsets {
         self.resets.lock().retain(|(key, _), _| keep(key));
         self.table.update(|table| {
             table.offset_table.retain(|key, _| keep(key));
+            table.count_bytes();
             table.data_version.advance();
         });
     }

@@ -130,7 +130,7 @@ impl Pulls {
             subscription_version,
         };
         let this = Arc::clone(self);
-        Ok(Answer::later(async move {
+        Ok(Answer::later_holding(permit.filter.weight(), async move {
             let offset = fetch.offset;
             let fetched = match hold {
                 Some(deadline) => this.hold(&reading, fetch, deadline).await?,

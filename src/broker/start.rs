@@ -51,7 +51,8 @@ impl Broker {
             Default::default();
         store_task.spawn(|_| Arc::clone(&store).run());
 
-        let (server, nameservers) = (Server::default(), Arc::new(Nameservers::default()));
+        let (server, nameservers) =
+            (Server::new(config.listen.memory_bytes), Arc::new(Nameservers::default()));
         let assembly = Assembly {
             config: &config,
             disk,

@@ -187,7 +187,7 @@ impl Popper {
             ends_ms,
         };
         let (this, stop) = (Arc::clone(self), stop.clone());
-        Ok(Answer::later(async move {
+        Ok(Answer::later_holding(poll.filter.weight(), async move {
             this.poll(&poll, &stop).await.map(|(gathered, is_full)| reply(gathered, is_full))
         }))
     }

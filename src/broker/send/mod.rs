@@ -207,6 +207,8 @@ impl Sends {
 
     /// Hands the staged sends to the log. The future gives their answers, encoded.
     pub fn submit(&mut self) -> Option<impl Future<Output = Vec<u8>> + use<>> {
+        // The buffer is as large as the peer made it, and the connection may now fall idle.
+        self.properties = PropertyList::default();
         if self.staged.requests.is_empty() {
             self.staged = Staged::default();
             return None;
