@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::groups::Groups;
 use super::topics::Topics;
+use crate::config::Live;
 use crate::filter::{Filter, FilterError};
 use crate::protocol::metadata::{GroupConfig, TopicConfig, permission};
 use crate::protocol::{Refusal, response};
@@ -18,8 +19,7 @@ impl From<FilterError> for Refusal {
 pub struct Access {
     pub topics: Arc<Topics>,
     pub groups: Arc<Groups>,
-    pub broker_permission: u32,
-    pub sql_filters: bool,
+    pub live: Live,
 }
 
 impl Access {
@@ -31,7 +31,7 @@ impl Access {
         queue_id: Option<i32>,
     ) -> Result<(Arc<GroupConfig>, Arc<TopicConfig>), Refusal> {
         let forbid = |cause: String| Err(Refusal::new(response::NO_PERMISSION, cause));
-        if self.broker_permission & permission::READ == 0 {
+        if self.live.load().permission & permission::READ == 0 {
             return forbid("the broker serves no messages (brokerPermission)".into());
         }
         let group = self.groups.get_or_create(group_name)?;
@@ -60,7 +60,7 @@ impl Access {
 
     pub fn allow(&self, parsed: Result<Arc<Filter>, FilterError>) -> Result<Arc<Filter>, Refusal> {
         let filter = parsed?;
-        if filter.reads_properties() && !self.sql_filters {
+        if filter.reads_properties() && !self.live.load().sql_filters {
             return Err(Refusal::system("filtering by SQL92 is turned off (enablePropertyFilter)"));
         }
         Ok(filter)

@@ -6,15 +6,21 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
 use super::access::Access;
-use super::admin::{Consumers, GroupAdmin, Progress, Resets, TopicAdmin};
+use super::admin::{
+    Cleaning, Consumers, GroupAdmin, Halves, Progress, Resets, SettingsAdmin, Status, TopicAdmin,
+};
 use super::append::Appender;
 use super::clients::Clients;
+use super::cold_reads::ColdReads;
 use super::delay;
 use super::groups::Groups;
 use super::lookup::Lookups;
+use super::mappings::Mappings;
 use super::membership::Membership;
 use super::offsets::Offsets;
 use super::pop::{Acks, Assigner, Flights, Lines, Orders, Popper, Recovered, Reviver};
@@ -27,13 +33,15 @@ use super::reply::Replier;
 use super::retry::Retries;
 use super::routes::Handlers;
 use super::send::Sender;
-use super::timer::{Clerk, Recalls};
+use super::static_topics::StaticTopics;
+use super::timer::{Clerk, Recalls, TimerStatus};
 use super::topics::Topics;
 use super::transaction::Transactions;
 use crate::clock::now_ms;
-use crate::config::{BrokerConfig, Settings};
+use crate::config::{BrokerConfig, Live, Settings, Tuning};
 use crate::disk::{Disk, JsonFile, Table};
 use crate::message::names;
+use crate::run_time_settings::RunTimeSettings;
 use crate::store::{OpenError, Store};
 use crate::tasks::Tasks;
 
@@ -83,24 +91,22 @@ impl Assembly<'_> {
     /// Blocks its worker while the rooms recover.
     pub async fn build(mut self, settings: &Settings) -> Result<Handlers, OpenError> {
         let (config, store) = (self.config, self.store);
-        let (levels, broker_permission, name) =
-            (&config.store.delay_levels, config.identity.permission, &config.identity.name);
-        let topics =
-            &Topics::new(self.table(self.file("topics.json"), SAVE_INTERVAL, false)?, config);
+        let (levels, name) = (&config.store.delay_levels, &config.identity.name);
+        let live = &Live::new(Arc::new(config.tuning.clone()).into());
+        self.nameservers.set_given(&config.tuning.nameservers);
+        let mappings = self.table(self.file("topicQueueMapping.json"), SAVE_INTERVAL, false)?;
+        let topics = self.table(self.file("topics.json"), SAVE_INTERVAL, false)?;
+        let topics = &Topics::new(topics, Mappings::new(mappings), config, live.clone());
         let groups = self.table(self.file("subscriptionGroup.json"), SAVE_INTERVAL, false)?;
-        let groups = &Groups::new(groups, config.auto_create_groups, config.store.light_queues);
+        let groups = &Groups::new(groups, live.clone(), config.store.light_queues);
         let offsets = &Offsets::recover(
             self.table(self.offsets_file()?, config.offset_save_interval, true)?,
             store.clone(),
         )?;
         let (clients, locks) = (&Arc::new(Clients::default()), &Arc::new(QueueLocks::default()));
         let appender = &Appender::new(store.clone(), config.send.flush_timeout);
-        let access = &Access {
-            topics: topics.clone(),
-            groups: groups.clone(),
-            broker_permission,
-            sql_filters: config.sql_filters,
-        };
+        let access = &Access { topics: topics.clone(), groups: groups.clone(), live: live.clone() };
+        let rates = &Rates::new(store.clone(), topics.clone(), offsets.clone());
 
         let transactions = Transactions::recover(
             store.clone(),
@@ -115,7 +121,7 @@ impl Assembly<'_> {
         let cursors = self.table(self.file("delayOffset.json"), SAVE_INTERVAL, true)?;
         delay::start(store, appender, config, &cursors, self.rooms)?;
         let flights = &Flights::new(offsets.clone(), now_ms());
-        self.start_timers_and_revival(
+        let timers = self.start_timers_and_revival(
             appender,
             Reviver::new(
                 store.clone(),
@@ -139,7 +145,8 @@ impl Assembly<'_> {
             groups: groups.clone(),
             locks: locks.clone(),
             levels: levels.clone(),
-            broker_permission,
+            offsets: offsets.clone(),
+            live: live.clone(),
         });
         let sender = Arc::new(Sender {
             appender: appender.clone(),
@@ -149,17 +156,35 @@ impl Assembly<'_> {
             identity: config.identity.clone(),
             levels: levels.clone(),
             timers: config.timers,
-            rejects_transactions: config.transactions.rejected,
+            live: live.clone(),
+            timings: rates.timings.clone(),
             store_host: store.host(),
         });
-        let progress = Arc::new(Progress {
+        let positions = Arc::new(Positions {
             store: store.clone(),
             topics: topics.clone(),
+            groups: groups.clone(),
             offsets: offsets.clone(),
-            rates: Rates::default(),
-            broker_name: name.clone(),
+            recent_log_bytes: config.pull.recent_log_bytes,
         });
-        self.start_housekeeping(progress.clone(), clients.clone(), locks.clone());
+        let static_topics = Arc::new(StaticTopics {
+            topics: topics.clone(),
+            positions: positions.clone(),
+            nameservers: self.nameservers.clone(),
+            live: live.clone(),
+            forward_limit: config.forward_limit,
+            owners: Default::default(),
+        });
+        self.rooms.spawn(|stop| static_topics.clone().keep_trimmed(stop));
+        let topic_admin = TopicAdmin {
+            topics: topics.clone(),
+            offsets: offsets.clone(),
+            groups: groups.clone(),
+            orders: orders.clone(),
+            store: store.clone(),
+            broker_name: name.clone(),
+        };
+        self.start_housekeeping(rates.clone(), timers.clone(), clients.clone(), locks.clone());
 
         Ok(Handlers {
             replier: Replier {
@@ -173,7 +198,8 @@ impl Assembly<'_> {
                 access: access.clone(),
                 clients: clients.clone(),
                 offsets: offsets.clone(),
-                config: config.pull,
+                cold_reads: Arc::new(ColdReads::new(live.clone())),
+                timings: rates.timings.clone(),
                 held: Semaphore::new(pull::MAX_HELD),
             }),
             retries,
@@ -221,34 +247,33 @@ impl Assembly<'_> {
                 locks: locks.clone(),
                 notify_changes: config.notify_member_changes,
             },
-            positions: Positions {
-                store: store.clone(),
-                topics: topics.clone(),
-                groups: groups.clone(),
-                offsets: offsets.clone(),
-                recent_log_bytes: config.pull.recent_log_bytes,
-            },
+            positions,
+            static_topics,
             lookups: Lookups::new(store.clone()),
-            topic_admin: TopicAdmin {
-                topics: topics.clone(),
-                offsets: offsets.clone(),
-                groups: groups.clone(),
-                orders: orders.clone(),
-                store: store.clone(),
-            },
+            cleaning: Cleaning { store: store.clone(), topic_admin: topic_admin.clone() },
+            topic_admin,
             group_admin: GroupAdmin {
                 groups: groups.clone(),
                 offsets: offsets.clone(),
                 clients: clients.clone(),
             },
-            progress,
+            progress: Arc::new(Progress {
+                store: store.clone(),
+                topics: topics.clone(),
+                groups: groups.clone(),
+                offsets: offsets.clone(),
+                clients: clients.clone(),
+                rates: rates.clone(),
+                broker_name: name.clone(),
+                broker_address: config.identity.address(store.host().port()),
+            }),
             resets: Arc::new(Resets {
                 store: store.clone(),
                 topics: topics.clone(),
                 groups: groups.clone(),
                 offsets: offsets.clone(),
                 clients: clients.clone(),
-                on_server: config.reset_on_server,
+                live: live.clone(),
                 broker_name: name.clone(),
             }),
             consumers: Consumers {
@@ -256,7 +281,28 @@ impl Assembly<'_> {
                 clients: clients.clone(),
                 broker_name: name.clone(),
             },
-            effective_settings: settings.effective_text(),
+            halves: Halves { store: store.clone(), appender: appender.clone() },
+            status: Arc::new(Status {
+                store: store.clone(),
+                rates: rates.clone(),
+                delay_cursors: cursors,
+                timers,
+                cluster: config.identity.cluster.clone(),
+                log_directories: config.store.log_directories.clone(),
+                started_ms: now_ms(),
+            }),
+            settings: Arc::new(SettingsAdmin {
+                settings: RunTimeSettings::new(
+                    settings.clone(),
+                    config.tuning.clone(),
+                    Tuning::read,
+                    self.disk,
+                ),
+                live: live.clone(),
+                store: store.clone(),
+                topics: topics.clone(),
+                nameservers: self.nameservers.clone(),
+            }),
         })
     }
 
@@ -265,7 +311,7 @@ impl Assembly<'_> {
         &mut self,
         appender: &Appender,
         reviver: Reviver,
-    ) -> Result<(), OpenError> {
+    ) -> Result<watch::Receiver<TimerStatus>, OpenError> {
         let (config, mut recovered) = (self.config, Recovered::default());
         let revive_topic = names::revive_topic(&config.identity.cluster);
         let clerk = Clerk::recover(
@@ -282,19 +328,26 @@ impl Assembly<'_> {
             },
         )?;
         reviver.recover(recovered)?;
+        let status = clerk.status();
         self.rooms.spawn(|stop| clerk.run(stop));
         self.rooms.spawn(|stop| reviver.run(stop));
-        Ok(())
+        Ok(status)
     }
 
     fn start_housekeeping(
         &mut self,
-        progress: Arc<Progress>,
+        rates: Arc<Rates>,
+        timers: watch::Receiver<TimerStatus>,
         clients: Arc<Clients>,
         locks: Arc<QueueLocks>,
     ) {
-        progress.sample_rates();
-        self.rooms.repeat(rates::SAMPLE_INTERVAL, move || progress.sample_rates());
+        self.rooms.spawn(|stop| async move {
+            while stop.run_until_cancelled(sleep(rates::SAMPLE_INTERVAL)).await.is_some() {
+                let (rates, fired) = (Arc::clone(&rates), timers.borrow().fired);
+                spawn_blocking(move || rates.sample(fired)).await?;
+            }
+            Ok(())
+        });
         self.rooms.repeat(EXPIRY_INTERVAL, move || {
             clients.expire(Instant::now());
             locks.forget_expired(Instant::now());

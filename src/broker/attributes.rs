@@ -14,8 +14,13 @@ pub struct Attribute {
     rule: Rule,
 }
 
+/// These say how a topic's files are laid out.
+const SET_ONLY_AT_CREATION: [&str; 2] = [QUEUE_TYPE, "cleanup.policy"];
+const QUEUE_TYPE: &str = "queue.type";
+const BATCH_QUEUES: &str = "BatchCQ";
+
 pub const OF_TOPICS: &[Attribute] = &[
-    Attribute { name: "queue.type", rule: Rule::OneOf(&["SimpleCQ"]) },
+    Attribute { name: QUEUE_TYPE, rule: Rule::OneOf(&["SimpleCQ", BATCH_QUEUES]) },
     Attribute { name: "cleanup.policy", rule: Rule::OneOf(&["DELETE"]) },
     Attribute {
         name: "message.type",
@@ -38,10 +43,11 @@ pub const OF_GROUPS: &[Attribute] =
 /// Java has these, so asking for one is no mistake.
 fn is_unsupported(name: &str, value: &str) -> bool {
     name.starts_with("lite.")
-        || matches!(
-            (name, value),
-            ("queue.type", "BatchCQ") | ("cleanup.policy", "COMPACTION") | ("message.type", "LITE")
-        )
+        || matches!((name, value), ("cleanup.policy", "COMPACTION") | ("message.type", "LITE"))
+}
+
+pub fn asks_for_batch_queues(attributes: &Attributes) -> bool {
+    attributes.get(QUEUE_TYPE).is_some_and(|kind| kind == BATCH_QUEUES)
 }
 
 /// Splits `+a=1,-b` into changes.
@@ -51,12 +57,22 @@ pub fn split_changes(text: &str) -> impl Iterator<Item = (&str, &str)> {
         .map(|change| change.split_once('=').unwrap_or((change, "")))
 }
 
+/// In JSON, changes come as a map whose keys have the signs.
+pub fn changes_in(map: &Attributes) -> impl Iterator<Item = (&str, &str)> {
+    map.iter().map(|(change, value)| (change.as_str(), value.as_str()))
+}
+
+/// `current` is `None` for a topic or group that is being created.
 pub fn apply<'a>(
     known: &[Attribute],
-    mut attributes: Attributes,
+    current: Option<Attributes>,
     changes: impl Iterator<Item = (&'a str, &'a str)>,
 ) -> Result<Attributes, Refusal> {
+    let (is_new, mut attributes) = (current.is_none(), current.unwrap_or_default());
     for (change, value) in changes {
+        if !is_new && SET_ONLY_AT_CREATION.contains(&change.trim_start_matches(['+', '-'])) {
+            return Err(Refusal::system(format!("{change:?} is possible only at creation")));
+        }
         if let Some(name) = change.strip_prefix('+') {
             check(known, name, value)?;
             attributes.insert(name.to_owned(), value.to_owned());

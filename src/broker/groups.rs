@@ -1,7 +1,9 @@
 //! The consumer groups that this broker knows, online or not: `config/subscriptionGroup.json`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::config::Live;
 use crate::disk::Table;
 use crate::fastjson;
 use crate::message::names::{self, NameError};
@@ -11,6 +13,7 @@ use crate::protocol::{Refusal, response};
 const MAX_GROUPS: usize = 50_000;
 /// Of memory, for the settings that we only carry along. Java's retry policy takes about half.
 const MAX_OTHER_BYTES: usize = 6 << 10;
+const MAX_BARS: usize = 50_000;
 /// The groups that a Java broker starts with.
 const BUILT_IN: [&str; 8] = [
     names::TOOLS_GROUP,
@@ -35,6 +38,8 @@ pub enum GroupError {
     Full,
     #[error("the group's settings are too large")]
     TooLarge,
+    #[error("at most {MAX_BARS} pairs of group and topic can be barred")]
+    TooManyBars,
 }
 
 impl From<GroupError> for Refusal {
@@ -46,12 +51,12 @@ impl From<GroupError> for Refusal {
 #[derive(Debug)]
 pub struct Groups {
     table: Arc<Table<GroupTable>>,
-    auto_create: bool,
+    live: Live,
     light_queues: bool,
 }
 
 impl Groups {
-    pub fn new(table: Arc<Table<GroupTable>>, auto_create: bool, light_queues: bool) -> Arc<Self> {
+    pub fn new(table: Arc<Table<GroupTable>>, live: Live, light_queues: bool) -> Arc<Self> {
         table.update(|table| {
             for name in BUILT_IN {
                 table
@@ -60,7 +65,7 @@ impl Groups {
                     .or_insert_with(|| Arc::new(GroupConfig::new(name)));
             }
         });
-        Arc::new(Self { table, auto_create, light_queues })
+        Arc::new(Self { table, live, light_queues })
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<GroupConfig>, GroupError> {
@@ -74,7 +79,7 @@ impl Groups {
 
     pub fn get_or_create(&self, name: &str) -> Result<Arc<GroupConfig>, GroupError> {
         match self.get(name) {
-            Err(_) if self.auto_create || name.starts_with(SYSTEM_PREFIX) => {
+            Err(_) if self.live.load().auto_create_groups || name.starts_with(SYSTEM_PREFIX) => {
                 self.insert(GroupConfig::new(name), false)
             }
             found => found,
@@ -123,6 +128,24 @@ impl Groups {
             .get(group)
             .and_then(|topics| topics.get(topic))
             .is_some_and(|withheld| withheld & permission::READ != 0)
+    }
+
+    pub fn set_barred(&self, group: &str, topic: &str, barred: bool) -> Result<(), GroupError> {
+        names::check_group(group)?;
+        names::check_topic(topic)?;
+        self.table.update(|table| {
+            let bars = &mut table.forbidden_table;
+            if barred && bars.values().map(BTreeMap::len).sum::<usize>() >= MAX_BARS {
+                return Err(GroupError::TooManyBars);
+            }
+            let topics = bars.entry(group.to_owned()).or_default();
+            let withheld = topics.entry(topic.to_owned()).or_default();
+            *withheld = *withheld & !permission::READ | if barred { permission::READ } else { 0 };
+            topics.retain(|_, withheld| *withheld != 0);
+            bars.retain(|_, topics| !topics.is_empty());
+            table.data_version.advance();
+            Ok(())
+        })
     }
 
     pub fn all(&self) -> GroupTable {

@@ -8,9 +8,13 @@ mod failure;
 
 mod attributes;
 
+mod mappings;
+
 mod topics;
 
 mod groups;
+
+mod deliveries;
 
 mod offsets;
 
@@ -18,7 +22,13 @@ mod clients;
 
 mod queue_locks;
 
+mod timings;
+
 mod rates;
+
+mod cold_reads;
+
+mod discovery;
 
 mod registration;
 
@@ -51,6 +61,8 @@ mod pull;
 mod membership;
 
 mod positions;
+
+mod static_topics;
 
 mod lookup;
 

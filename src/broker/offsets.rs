@@ -6,23 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use super::deliveries::key;
+use super::deliveries::{Deliveries, PAIR_OVERHEAD_BYTES, QUEUE_BYTES, split};
 use crate::disk::Table;
 use crate::message::{QueueId, QueueOffset, names};
 use crate::protocol::Refusal;
 use crate::protocol::metadata::DataVersion;
-use crate::store::Store;
+use crate::store::{Found, Store};
 
 /// About 150,000 pairs of topic and group, with eight queues each. Saving makes a copy.
 const MAX_TABLE_BYTES: usize = 80 << 20;
-const PAIR_OVERHEAD_BYTES: usize = 256;
-const QUEUE_BYTES: usize = 32;
 
 /// What an offset adds to a table, by whether that has its pair and its queue already.
 fn growth(key: &str, has_queue: Option<bool>) -> usize {
@@ -84,30 +82,13 @@ impl From<OffsetTable> for OffsetFile {
     }
 }
 
-/// What a group has been sent from a topic since the start.
-#[derive(Debug, Default)]
-struct Pulled {
-    next: BTreeMap<QueueId, QueueOffset>,
-    messages: u64,
-}
-
 #[derive(Debug)]
 pub struct Offsets {
     table: Arc<Table<OffsetTable>>,
     store: Arc<Store>,
-    pulled: Mutex<HashMap<String, Pulled>>,
-    /// Changed only under the lock of `pulled`.
-    pulled_bytes: AtomicUsize,
+    pub deliveries: Deliveries,
     /// Resets that no consumer has been told of yet, by [`key`] and queue.
     resets: Mutex<HashMap<(String, QueueId), QueueOffset>>,
-}
-
-pub fn key(topic: &str, group: &str) -> String {
-    [topic, group].join("@")
-}
-
-fn split(key: &str) -> (&str, &str) {
-    key.split_once('@').unwrap_or((key, ""))
 }
 
 impl Offsets {
@@ -133,8 +114,7 @@ impl Offsets {
         Ok(Arc::new(Self {
             table,
             store,
-            pulled: Mutex::default(),
-            pulled_bytes: AtomicUsize::new(0),
+            deliveries: Deliveries::default(),
             resets: Mutex::default(),
         }))
     }
@@ -247,6 +227,7 @@ impl Offsets {
         let mut resets = self.resets.lock();
         if resets.is_empty() { None } else { resets.remove(&(key(topic, group), queue_id)) }
     }
+
     pub fn note_pull(
         &self,
         topic: &str,
@@ -255,33 +236,25 @@ impl Offsets {
         next: QueueOffset,
         messages: usize,
     ) {
-        let mut pulled = self.pulled.lock();
-        if self.pulled_bytes.load(Relaxed) > MAX_TABLE_BYTES / 2 {
-            // These are statistics, so they may start over.
-            pulled.clear();
-            self.pulled_bytes.store(0, Relaxed);
-        }
-        let pulled = pulled.entry(key(topic, group)).or_insert_with_key(|key| {
-            self.pulled_bytes.fetch_add(PAIR_OVERHEAD_BYTES + key.len(), Relaxed);
-            Pulled::default()
-        });
-        if pulled.next.insert(queue_id, next).is_none() {
-            self.pulled_bytes.fetch_add(QUEUE_BYTES, Relaxed);
-        }
-        pulled.messages += messages as u64;
+        let found = Found { next, count: messages, ..Found::default() };
+        self.deliveries.note_pull(topic, group, queue_id, &found);
     }
 
-    pub fn pulled_until(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
-        self.pulled.lock().get(&key(topic, group))?.next.get(&queue_id).copied()
-    }
-
-    /// How many messages were pulled, by [`key`].
-    pub fn pulled_totals(&self) -> Vec<(String, u64)> {
-        self.pulled.lock().iter().map(|(key, pulled)| (key.clone(), pulled.messages)).collect()
+    /// As `consumerOffset.json` has them.
+    pub fn all(&self) -> OffsetTable {
+        self.table.read().clone()
     }
 
     pub fn topics_of(&self, group: &str) -> BTreeSet<String> {
         self.select(|(topic, own_group)| (own_group == group).then_some(topic))
+    }
+
+    pub fn topics_by_group(&self) -> HashMap<String, BTreeSet<String>> {
+        let mut topics = HashMap::<_, BTreeSet<_>>::default();
+        for (topic, group) in self.table.read().offset_table.keys().map(|key| split(key)) {
+            topics.entry(group.to_owned()).or_default().insert(topic.to_owned());
+        }
+        topics
     }
 
     pub fn groups_of(&self, topic: &str) -> BTreeSet<String> {
@@ -304,7 +277,7 @@ impl Offsets {
     /// Forgets each pair of topic and group for which `is_gone` holds.
     pub fn forget(&self, is_gone: impl Fn(&str, &str) -> bool) {
         let keep = |key: &str| !is_gone(split(key).0, split(key).1);
-        self.pulled.lock().retain(|key, _| keep(key));
+        self.deliveries.retain(keep);
         self.resets.lock().retain(|(key, _), _| keep(key));
         self.table.update(|table| {
             table.offset_table.retain(|key, _| keep(key));

@@ -52,8 +52,7 @@ impl Positions {
 
     pub fn offset_at_time(&self, query: QueueQuery<'_>) -> Result<Answer, Refusal> {
         let time = query.time.ok_or_else(|| Refusal::invalid("the request names no timestamp"))?;
-        let wants_last_before =
-            query.boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
+        let wants_last_before = query.wants_last_before();
         Ok(self.read(query.topic, query.queue_id, offset_reply(0), move |reader, queue| {
             let offset = match wants_last_before {
                 true => reader

@@ -11,11 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::access::Access;
 use super::clients::Clients;
+use super::cold_reads::ColdReads;
 use super::fetch::{Fetch, Fetched, Outcome};
-
 use super::offsets::Offsets;
-
-use crate::config::PullConfig;
+use super::timings::Timings;
 use crate::filter::{Filter, FilterError};
 use crate::message::QueueId;
 use crate::protocol::client::MessageModel;
@@ -38,8 +37,8 @@ pub struct Puller {
     pub access: Access,
     pub clients: Arc<Clients>,
     pub offsets: Arc<Offsets>,
-    pub config: PullConfig,
-
+    pub cold_reads: Arc<ColdReads>,
+    pub timings: Arc<Timings>,
     pub held: Semaphore,
 }
 
@@ -97,6 +96,7 @@ impl Pulls {
         {
             puller.offsets.commit_unless_reset(pull.topic, pull.group, permit.queue_id, offset)?;
         }
+        let tuning = puller.access.live.load();
         let fetch = Fetch {
             queue: puller.store.queue_or_create(pull.topic, permit.queue_id)?,
             offset: pull.offset,
@@ -104,9 +104,9 @@ impl Pulls {
             limits: Limits {
                 messages: usize::try_from(pull.max_messages)
                     .unwrap_or(0)
-                    .clamp(1, puller.config.max_messages),
-                bytes: puller.config.max_bytes,
-                entries: MAX_ENTRIES_EXAMINED.max(puller.config.max_messages),
+                    .clamp(1, tuning.max_pull_messages),
+                bytes: tuning.max_pull_bytes,
+                entries: MAX_ENTRIES_EXAMINED.max(tuning.max_pull_messages),
             },
         };
         let hold = match fetch.run(puller.store.reader(Reach::Memory)) {
@@ -116,7 +116,7 @@ impl Pulls {
                     && !puller.offsets.has_reset(pull.topic, pull.group, permit.queue_id) =>
             {
                 let asked = Duration::from_millis(pull.hold_millis.try_into().unwrap_or(0));
-                Some(Instant::now() + puller.config.short_poll.unwrap_or(asked).min(MAX_HOLD))
+                Some(Instant::now() + tuning.short_poll.unwrap_or(asked).min(MAX_HOLD))
             }
             fetched => return Ok(puller.reply(&reading, &permit, pull.offset, fetched?).into()),
         };
@@ -134,13 +134,21 @@ impl Pulls {
             let offset = fetch.offset;
             let fetched = match hold {
                 Some(deadline) => this.hold(&reading, fetch, deadline).await?,
-                None => {
-                    let _turn = this.disk_reads.acquire().await;
-                    fetch.anywhere(&this.puller.store).await?
-                }
+                None => this.read_disk(&reading.group, fetch).await?,
             };
             Ok(this.puller.reply(&reading, &permit, offset, fetched))
         }))
+    }
+
+    async fn read_disk(&self, group: &str, fetch: Fetch) -> Result<Fetched, ReadError> {
+        let Puller { cold_reads, timings, store, .. } = &*self.puller;
+        self.stopping.run_until_cancelled(cold_reads.allowance(group)).await;
+        let began = Instant::now();
+        let _turn = self.disk_reads.acquire().await;
+        let fetched = fetch.anywhere(store).await?;
+        cold_reads.note(group, fetched.found.bytes.len());
+        timings.note_disk_read(began.elapsed());
+        Ok(fetched)
     }
 
     async fn hold(
@@ -231,12 +239,11 @@ impl Puller {
             Outcome::BeforeStart => (response::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL"),
             Outcome::PastEnd => (response::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY"),
         };
-        self.offsets.note_pull(
+        self.offsets.deliveries.note_pull(
             reading.topic.as_ref(),
             reading.group.as_ref(),
             permit.queue_id,
-            found.next,
-            found.count,
+            &found,
         );
         let header = PullReply {
             suggested_broker_id: MASTER_ID,

@@ -1,24 +1,27 @@
 //! Telling the nameservers that this broker is alive, and which topics it has.
 //!
-//! Each nameserver has a task of its own, so a dead one delays no other. A new connection starts
+//! Each nameserver has a future of its own, so a dead one delays no other. A new connection starts
 //! with all topics; after that a change sends only what changed, which leaves a write permission
 //! that an operator has wiped on the other topics alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::discovery;
+use super::failure::Failure;
 use super::topics::{Revision, Topics};
 use crate::config::{Identity, RegistrationConfig};
 use crate::message::masked_crc;
-use crate::protocol::metadata::{MASTER_ID, TopicConfig, TopicTable, permission};
+use crate::protocol::metadata::{MASTER_ID, TopicTable};
 use crate::protocol::routing::{BrokerHeader, GetRoute, Registration, TopicRoute};
 use crate::protocol::{Frame, request};
 use crate::remoting::{CallError, Peer, connect};
@@ -38,12 +41,20 @@ struct Progress {
 
 /// The connections on which this broker is registered, for questions about the rest of the cluster.
 #[derive(Debug, Default)]
-pub struct Nameservers(Mutex<BTreeMap<String, Peer>>);
+pub struct Nameservers {
+    peers: Mutex<BTreeMap<String, Peer>>,
+    /// The setting `namesrvAddr`.
+    given: watch::Sender<Vec<String>>,
+}
 
 impl Nameservers {
+    pub fn set_given(&self, addresses: &[String]) {
+        self.given.send_replace(addresses.to_vec());
+    }
+
     /// From the first nameserver that has one.
     pub async fn route(&self, topic: &str) -> Option<TopicRoute> {
-        let peers: Vec<_> = self.0.lock().values().cloned().collect();
+        let peers: Vec<_> = self.peers.lock().values().cloned().collect();
         for peer in peers {
             let request = Frame::new(request::GET_ROUTEINFO_BY_TOPIC)
                 .with_header(&GetRoute { topic, ..GetRoute::default() });
@@ -54,6 +65,7 @@ impl Nameservers {
         None
     }
 }
+
 #[derive(Debug)]
 pub struct Registrar {
     nameservers: Arc<Nameservers>,
@@ -62,6 +74,8 @@ pub struct Registrar {
     config: RegistrationConfig,
     address: String,
     ha_address: String,
+    /// By nameserver. `None` until they have been looked for.
+    progress: watch::Sender<Option<BTreeMap<String, Progress>>>,
 }
 
 impl Registrar {
@@ -72,9 +86,17 @@ impl Registrar {
         config: RegistrationConfig,
         port: u16,
     ) -> Self {
-        let address = format!("{}:{port}", identity.host);
+        let (address, port) = (identity.address(port), identity.port(port));
         let ha_address = format!("{}:{}", identity.ha_host, port.wrapping_add(1));
-        Self { nameservers, topics, identity, config, address, ha_address }
+        Self {
+            nameservers,
+            topics,
+            identity,
+            config,
+            address,
+            ha_address,
+            progress: watch::Sender::new(None),
+        }
     }
 
     pub fn address(&self) -> &str {
@@ -84,27 +106,84 @@ impl Registrar {
     /// `leaving` unregisters when it stops; `settling` must run for as long as requests are served.
     pub fn start(self, leaving: &mut Tasks, settling: &mut Tasks) {
         let this = Arc::new(self);
-        let mut progresses = Vec::new();
-        for nameserver in this.config.nameservers.clone() {
-            let (sender, progress) = watch::channel(Progress::default());
-            leaving.spawn(|stop| Arc::clone(&this).stay_registered(nameserver, sender, stop));
-            progresses.push(progress);
-        }
+        leaving.spawn(|stop| Arc::clone(&this).follow_nameservers(stop));
         settling.spawn(|stop| async move {
-            stop.run_until_cancelled(this.settle_changes(progresses)).await;
+            stop.run_until_cancelled(this.settle_changes()).await;
             Ok(())
         });
     }
 
-    async fn settle_changes(&self, mut progresses: Vec<watch::Receiver<Progress>>) {
-        let mut revisions = self.topics.watch();
+    /// A failed lookup leaves the last list in force.
+    async fn keep_looking(&self, found: watch::Sender<BTreeSet<String>>) {
+        let (mut given, mut failure) =
+            (self.nameservers.given.subscribe(), Failure::of("finding nameservers"));
+        loop {
+            let addresses = given.borrow_and_update().clone();
+            match failure.note(discovery::find(&addresses, &self.config).await) {
+                Some(list) => drop(found.send_replace(list)),
+                None => found.send_modify(|_| {}),
+            }
+            let _ = timeout(self.config.lookup_interval, given.changed()).await;
+        }
+    }
+
+    /// Stays registered with each nameserver for as long as it is listed.
+    async fn follow_nameservers(self: Arc<Self>, stop: CancellationToken) -> io::Result<()> {
+        let (found, mut listed) = watch::channel(BTreeSet::<String>::new());
+        let follow = async {
+            let (mut stays, mut ends) = (FuturesUnordered::new(), BTreeMap::new());
+            loop {
+                tokio::select! {
+                    Ok(()) = listed.changed() => {}
+                    Some(left) = stays.next() => drop(ends.remove(&left)),
+                    else => return,
+                }
+                let wanted =
+                    if stop.is_cancelled() { BTreeSet::new() } else { listed.borrow().clone() };
+                for nameserver in &wanted {
+                    ends.entry(nameserver.clone()).or_insert_with(|| {
+                        let end = stop.child_token();
+                        stays.push(self.stay_registered(nameserver.clone(), end.clone()));
+                        end
+                    });
+                }
+                ends.iter()
+                    .filter(|(name, _)| !wanted.contains(*name))
+                    .for_each(|(_, end)| end.cancel());
+                self.progress.send_modify(|all| {
+                    let mut known = all.take().unwrap_or_default();
+                    let kept = |name: String| {
+                        let progress = known.remove(&name).unwrap_or_default();
+                        (name, progress)
+                    };
+                    *all = Some(wanted.into_iter().map(kept).collect());
+                });
+            }
+        };
+        tokio::join!(stop.run_until_cancelled(self.keep_looking(found)), follow);
+        Ok(())
+    }
+
+    /// Returns the progress before.
+    fn note(&self, nameserver: &str, mut progress: Progress) -> Progress {
+        self.progress.send_modify(|all| {
+            if let Some(known) = all.as_mut().and_then(|all| all.get_mut(nameserver)) {
+                std::mem::swap(known, &mut progress);
+            }
+        });
+        progress
+    }
+
+    async fn settle_changes(&self) {
+        let (mut revisions, mut progress) = (self.topics.watch(), self.progress.subscribe());
         loop {
             let revision = *revisions.borrow_and_update();
-            let told = join_all(progresses.iter_mut().map(|progress| async move {
+            let is_told = |one: &Progress| one.revision >= revision || one.unreachable;
+            let told = async {
                 let _ = progress
-                    .wait_for(|progress| progress.revision >= revision || progress.unreachable)
+                    .wait_for(|all| all.as_ref().is_some_and(|all| all.values().all(is_told)))
                     .await;
-            }));
+            };
             if !self
                 .topics
                 .settle(revision, async { drop(timeout(ANNOUNCE_LIMIT, told).await) })
@@ -117,29 +196,26 @@ impl Registrar {
         }
     }
 
-    async fn stay_registered(
-        self: Arc<Self>,
-        nameserver: String,
-        progress: watch::Sender<Progress>,
-        stop: CancellationToken,
-    ) -> io::Result<()> {
+    /// Returns `nameserver` once the broker has left it.
+    async fn stay_registered(&self, nameserver: String, stop: CancellationToken) -> String {
         let attempt = async || {
             let peer = connect(&nameserver).await?;
-            self.nameservers.0.lock().insert(nameserver.clone(), peer.clone());
-            self.keep_telling(&peer, &progress).await
+            self.nameservers.peers.lock().insert(nameserver.clone(), peer.clone());
+            self.keep_telling(&peer, &nameserver).await
         };
         let stay = async {
             loop {
                 let Err(error) = attempt().await;
-                self.nameservers.0.lock().remove(&nameserver);
-                if !progress.send_replace(Progress { revision: 0, unreachable: true }).unreachable {
+                self.nameservers.peers.lock().remove(&nameserver);
+                if !self.note(&nameserver, Progress { revision: 0, unreachable: true }).unreachable
+                {
                     tracing::warn!(%nameserver, error = ?error.to_string(), "cannot register; trying again until it works");
                 }
                 sleep(RETRY_PAUSE).await;
             }
         };
         stop.run_until_cancelled(stay).await;
-        let connection = self.nameservers.0.lock().remove(&nameserver);
+        let connection = self.nameservers.peers.lock().remove(&nameserver);
         if let Some(peer) = connection {
             // If this fails, the closing connection says the same.
             let _ = peer
@@ -149,13 +225,13 @@ impl Registrar {
                 )
                 .await;
         }
-        Ok(())
+        nameserver
     }
 
     async fn keep_telling(
         &self,
         peer: &Peer,
-        progress: &watch::Sender<Progress>,
+        nameserver: &str,
     ) -> Result<std::convert::Infallible, CallError> {
         let mut revisions = self.topics.watch();
         let (mut told, mut whole_due) = (0, Instant::now());
@@ -163,15 +239,15 @@ impl Registrar {
             revisions.mark_unchanged();
             let table = if self.config.always_whole || Instant::now() >= whole_due {
                 whole_due = Instant::now() + self.config.period;
-                self.topics.all()
+                self.topics.to_register(None)
             } else {
-                self.topics.changed_since(told)
+                self.topics.to_register(Some(told))
             };
             told = table.data_version.counter;
             if !table.topic_config_table.is_empty() {
                 peer.ask(self.registration(table)?, CALL_LIMIT).await?;
             }
-            if progress.send_replace(Progress { revision: told, unreachable: false }).unreachable {
+            if self.note(nameserver, Progress { revision: told, unreachable: false }).unreachable {
                 tracing::info!(nameserver = %peer.address(), "registered again");
             }
             tokio::select! {
@@ -194,16 +270,7 @@ impl Registrar {
         }
     }
 
-    fn registration(&self, mut topics: TopicTable) -> Result<Frame<'static>, CallError> {
-        let allowed = self.identity.permission;
-        if allowed & permission::READ_WRITE != permission::READ_WRITE {
-            for topic in topics.topic_config_table.values_mut() {
-                *topic = Arc::new(TopicConfig {
-                    perm: topic.perm & allowed,
-                    ..TopicConfig::clone(topic)
-                });
-            }
-        }
+    fn registration(&self, topics: TopicTable) -> Result<Frame<'static>, CallError> {
         let frame = Frame::new(request::REGISTER_BROKER)
             .with_json(&Registration { filter_server_list: Vec::new(), topics })?;
         let header = BrokerHeader { body_crc: masked_crc(&frame.body), ..self.header() };

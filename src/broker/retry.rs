@@ -7,9 +7,10 @@ use std::time::Instant;
 use super::append::Appender;
 use super::delay;
 use super::groups::Groups;
+use super::offsets::Offsets;
 use super::queue_locks::QueueLocks;
 use super::topics::{TopicError, Topics};
-use crate::config::DelayLevels;
+use crate::config::{DelayLevels, Live};
 use crate::message::properties::{DELAY_LEVEL, ORIGIN_MESSAGE_ID, RETRY_TOPIC, WAIT};
 use crate::message::{Message, PropertyList, Record, names};
 use crate::protocol::messaging::SendBack;
@@ -28,7 +29,8 @@ pub struct Retries {
     pub groups: Arc<Groups>,
     pub locks: Arc<QueueLocks>,
     pub levels: DelayLevels,
-    pub broker_permission: u32,
+    pub offsets: Arc<Offsets>,
+    pub live: Live,
 }
 
 pub fn retry_topic(
@@ -66,7 +68,7 @@ impl Retries {
 
     pub fn send_back(self: &Arc<Self>, request: SendBack<'_>) -> Result<Answer, Refusal> {
         let group = self.groups.get_or_create(request.group)?;
-        if self.broker_permission & permission::WRITE == 0 {
+        if self.live.load().permission & permission::WRITE == 0 {
             return Err(Refusal::new(
                 response::NO_PERMISSION,
                 "the broker takes no messages (brokerPermission)",
@@ -105,6 +107,10 @@ impl Retries {
                 )?;
             }
             this.appender.settle_or_refuse(this.appender.submit(batch)?.end).await?;
+            for record in found.records() {
+                let topic = record.properties.get(RETRY_TOPIC).unwrap_or(record.topic);
+                this.offsets.deliveries.note_sent_back(topic, &group.group_name);
+            }
             this.topics.settled().await.map(|()| Frame::success())
         }))
     }

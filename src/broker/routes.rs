@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::admin::{Consumers, GroupAdmin, Progress, Resets, TopicAdmin};
+use super::admin::{
+    Cleaning, Consumers, GroupAdmin, Halves, Progress, Resets, SettingsAdmin, Status, TopicAdmin,
+};
+use super::cold_reads;
 use super::lookup::Lookups;
 use super::membership::Membership;
 use super::pop::{Acks, Assigner, Popper};
@@ -13,6 +16,7 @@ use super::pull::{Puller, Pulls};
 use super::reply::Replier;
 use super::retry::Retries;
 use super::send::{Sender, Sends};
+use super::static_topics::StaticTopics;
 use super::timer::Recalls;
 use super::transaction::Transactions;
 use crate::protocol::{Frame, Refusal, request};
@@ -29,14 +33,18 @@ pub struct Handlers {
     pub acks: Acks,
     pub assigner: Arc<Assigner>,
     pub membership: Membership,
-    pub positions: Positions,
+    pub positions: Arc<Positions>,
+    pub static_topics: Arc<StaticTopics>,
     pub lookups: Arc<Lookups>,
     pub topic_admin: TopicAdmin,
     pub group_admin: GroupAdmin,
     pub progress: Arc<Progress>,
     pub resets: Arc<Resets>,
     pub consumers: Consumers,
-    pub effective_settings: String,
+    pub halves: Halves,
+    pub cleaning: Cleaning,
+    pub status: Arc<Status>,
+    pub settings: Arc<SettingsAdmin>,
 }
 
 pub struct BrokerSession {
@@ -70,8 +78,17 @@ impl BrokerSession {
             topic_admin,
             group_admin,
             progress,
+            puller,
+            static_topics,
+            halves,
+            cleaning,
+            status,
+            settings,
             ..
         } = &*self.handlers;
+        if let Some(answer) = static_topics.answer(frame, &self.pulls) {
+            return Ok(answer);
+        }
         match frame.code {
             request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pulls.pull(frame.header()?),
             request::CONSUMER_SEND_MSG_BACK => retries.send_back(frame.header()?),
@@ -108,26 +125,62 @@ impl BrokerSession {
             request::VIEW_MESSAGE_BY_ID => lookups.by_offset(frame.header()?),
 
             request::UPDATE_AND_CREATE_TOPIC => topic_admin.put(frame.header()?),
+            request::UPDATE_AND_CREATE_TOPIC_LIST => topic_admin.put_several(frame.json()?),
+            request::UPDATE_AND_CREATE_STATIC_TOPIC => {
+                topic_admin.put_static(frame.header()?, frame.json()?)
+            }
             request::GET_TOPIC_CONFIG => topic_admin.get(frame.header()?),
-            request::GET_ALL_TOPIC_CONFIG => topic_admin.list(),
+            request::GET_ALL_TOPIC_CONFIG => topic_admin.list(frame.header()?),
+            request::GET_SYSTEM_TOPIC_LIST_FROM_BROKER => topic_admin.list_system(),
             request::DELETE_TOPIC_IN_BROKER => topic_admin.delete(frame.header()?),
+            request::DELETE_TOPIC_IN_BROKER_LIST => topic_admin.delete_several(frame.json()?),
+
             request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => group_admin.put(frame.json()?),
+            request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => {
+                group_admin.put_several(frame.json()?)
+            }
             request::GET_SUBSCRIPTIONGROUP_CONFIG => group_admin.get(frame.header()?),
-            request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => group_admin.list(),
-            request::DELETE_SUBSCRIPTIONGROUP => Ok(group_admin.delete(frame.header()?)),
+            request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => group_admin.list(frame.header()?),
+            request::DELETE_SUBSCRIPTIONGROUP => group_admin.delete(frame.header()?),
+            request::DELETE_SUBSCRIPTION_GROUP_LIST => group_admin.delete_several(frame.json()?),
+            request::UPDATE_AND_GET_GROUP_FORBIDDEN => group_admin.bar(frame.header()?),
+            request::CLONE_GROUP_OFFSET => group_admin.clone_offsets(frame.header()?),
+            request::QUERY_SUBSCRIPTION_BY_CONSUMER => group_admin.subscription(frame.header()?),
+            request::GET_ALL_PRODUCER_INFO => group_admin.all_producers(),
             request::GET_CONSUMER_CONNECTION_LIST => group_admin.consumers(frame.header()?),
             request::GET_PRODUCER_CONNECTION_LIST => group_admin.producers(frame.header()?),
             request::QUERY_TOPIC_CONSUME_BY_WHO => group_admin.of_topic(frame.header()?),
+
             request::GET_TOPIC_STATS_INFO => progress.of_topic(frame.header()?),
             request::GET_CONSUME_STATS => Ok(progress.of_group(frame.header()?)),
+            request::GET_BROKER_CONSUME_STATS => Ok(progress.of_all_groups(frame.header()?)),
+            request::QUERY_CONSUME_TIME_SPAN => progress.time_spans(frame.header()?),
+            request::QUERY_TOPICS_BY_CONSUMER => progress.topics_of_group(frame.header()?),
+            request::QUERY_CORRECTION_OFFSET => progress.slowest_offsets(frame.header()?),
+            request::QUERY_CONSUME_QUEUE => progress.queue_entries(frame.header()?),
+            request::GET_ALL_CONSUMER_OFFSET => Ok(progress.all_offsets()),
             request::INVOKE_BROKER_TO_RESET_OFFSET => resets.reset(frame.header()?, frame.language),
             request::INVOKE_BROKER_TO_GET_CONSUMER_STATUS => consumers.status(frame.header()?),
             request::GET_CONSUMER_RUNNING_INFO | request::CONSUME_MESSAGE_DIRECTLY => {
                 consumers.relay(frame)
             }
-            request::GET_BROKER_CONFIG => Ok(Frame::success()
-                .with_body(self.handlers.effective_settings.clone().into())
-                .into()),
+            request::RESUME_CHECK_HALF_MESSAGE => halves.resume(frame.header()?),
+
+            request::GET_BROKER_RUNTIME_INFO => Ok(status.runtime_info()),
+            request::VIEW_BROKER_STATS_DATA => status.stats(frame.header()?),
+            request::GET_ALL_DELAY_OFFSET => status.delay_offsets(),
+            request::GET_BROKER_HA_STATUS => status.replication(),
+            request::GET_BROKER_CONFIG => Ok(settings.settings.show()),
+            request::UPDATE_BROKER_CONFIG => settings.change(&frame.body),
+            request::DELETE_EXPIRED_COMMITLOG => Ok(cleaning.expired_log()),
+            request::CLEAN_EXPIRED_CONSUMEQUEUE => Ok(cleaning.expired_queues()),
+            request::CLEAN_UNUSED_TOPIC => cleaning.unused_topics(),
+            request::UPDATE_COLD_DATA_FLOW_CTR_CONFIG => puller.cold_reads.set_budgets(&frame.body),
+            request::REMOVE_COLD_DATA_FLOW_CTR_CONFIG => {
+                Ok(puller.cold_reads.remove_budget(&frame.body))
+            }
+            request::GET_COLD_DATA_FLOW_CTR_INFO => puller.cold_reads.describe(),
+            request::SET_COMMITLOG_READ_MODE => cold_reads::set_read_ahead(frame.header()?),
 
             code => Err(Refusal::unknown_request(code)),
         }

@@ -9,7 +9,8 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::config::{BrokerConfig, Identity, TopicsConfig};
+use super::mappings::Mappings;
+use crate::config::{BrokerConfig, Identity, Live};
 use crate::disk::Table;
 use crate::message::names::{self, NameError};
 use crate::protocol::metadata::{TopicConfig, TopicTable, permission};
@@ -52,7 +53,10 @@ impl From<TopicError> for Refusal {
 #[derive(Debug)]
 pub struct Topics {
     table: Arc<Table<TopicTable>>,
-    config: TopicsConfig,
+    /// Whoever changes one calls [`Topics::touch`].
+    pub mappings: Mappings,
+    live: Live,
+    default_queues: u32,
     light_queues: bool,
     system: HashSet<String>,
     /// When each topic last changed, for those that have since the start.
@@ -70,10 +74,16 @@ struct Settlement {
 }
 
 impl Topics {
-    pub fn new(table: Arc<Table<TopicTable>>, broker: &BrokerConfig) -> Arc<Self> {
-        let (system, config, light_queues) =
-            (system_topics(broker), broker.topics.clone(), broker.store.light_queues);
-        let names = system.iter().map(|topic| topic.topic_name.clone()).collect();
+    pub fn new(
+        table: Arc<Table<TopicTable>>,
+        mappings: Mappings,
+        broker: &BrokerConfig,
+        live: Live,
+    ) -> Arc<Self> {
+        let system = system_topics(broker);
+        let reserved = [names::AUTO_CREATE_TOPIC, names::TRACE_TOPIC, names::CHECK_MAX_TOPIC];
+        let names = system.iter().map(|topic| topic.topic_name.as_str()).chain(reserved);
+        let names = names.map(str::to_owned).collect();
         let revision = table.update(|table| {
             for topic in system {
                 table
@@ -81,23 +91,22 @@ impl Topics {
                     .entry(topic.topic_name.clone())
                     .or_insert_with(|| Arc::new(topic));
             }
-            // Left from a run that allowed it, this would still draw producers of unknown topics.
-            if !config.auto_create {
-                table.topic_config_table.remove(names::AUTO_CREATE_TOPIC);
-            }
             table.data_version.advance();
             table.data_version.counter
         });
-        let (revision, settlement) = (watch::Sender::new(revision), watch::Sender::default());
-        Arc::new(Self {
+        let this = Arc::new(Self {
             table,
-            config,
-            light_queues,
+            mappings,
+            live,
+            default_queues: broker.topics.default_queues,
+            light_queues: broker.store.light_queues,
             system: names,
             changed_at: Mutex::default(),
-            revision,
-            settlement,
-        })
+            revision: watch::Sender::new(revision),
+            settlement: watch::Sender::default(),
+        });
+        this.follow_auto_create();
+        this
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<TopicConfig>> {
@@ -118,17 +127,28 @@ impl Topics {
         self.table.read().clone()
     }
 
-    /// The topics that changed after `revision`, under the current data version.
-    pub fn changed_since(&self, revision: Revision) -> TopicTable {
-        let table = self.table.read();
-        let changed_at = self.changed_at.lock();
-        let changed = changed_at.iter().filter(|(_, at)| **at > revision);
-        let topic_config_table = changed
-            .filter_map(|(name, _)| {
-                Some((name.clone(), Arc::clone(table.topic_config_table.get(name)?)))
-            })
-            .collect();
-        TopicTable { data_version: table.data_version, topic_config_table, ..TopicTable::default() }
+    /// The topics that changed after `revision`, or all, as the nameservers are to see them.
+    pub fn to_register(&self, revision: Option<Revision>) -> TopicTable {
+        let (table, changed_at) = (self.table.read(), self.changed_at.lock());
+        let names: Vec<_> = match revision {
+            None => table.topic_config_table.keys().collect(),
+            Some(told) => {
+                changed_at.iter().filter(|(_, at)| **at > told).map(|(name, _)| name).collect()
+            }
+        };
+        let allowed = self.live.load().permission;
+        let mut shown = TopicTable { data_version: table.data_version, ..TopicTable::default() };
+        for topic in names.into_iter().filter_map(|name| table.topic_config_table.get(name)) {
+            let (name, mut topic) = (&topic.topic_name, Arc::clone(topic));
+            if allowed & permission::READ_WRITE != permission::READ_WRITE {
+                Arc::make_mut(&mut topic).perm &= allowed;
+            }
+            shown.topic_config_table.insert(name.clone(), topic);
+            let mapping =
+                self.mappings.get(name).map(|mapping| (name.clone(), mapping.for_routes()));
+            shown.topic_queue_mapping_info_map.extend(mapping);
+        }
+        shown
     }
 
     /// The topic, made from `template` if that allows it, with at most the queues that it has.
@@ -141,7 +161,7 @@ impl Topics {
     ) -> Result<Arc<TopicConfig>, TopicError> {
         self.get(name).or_else(|unknown| {
             let template = self.get(template).ok().filter(|template| {
-                template.perm & permission::INHERIT != 0 && self.config.auto_create
+                template.perm & permission::INHERIT != 0 && self.live.load().auto_create_topics
             });
             let template = template.filter(|_| queues > 0).ok_or(unknown)?;
             self.get_or_insert(TopicConfig {
@@ -194,19 +214,51 @@ impl Topics {
             }
             let topic = Arc::new(topic);
             table.topic_config_table.insert(topic.topic_name.clone(), Arc::clone(&topic));
-            table.data_version.advance();
-            self.changed_at.lock().insert(topic.topic_name.clone(), table.data_version.counter);
-            self.revision.send_replace(table.data_version.counter);
+            self.note_change(table, [topic.topic_name.clone()]);
             Ok(topic)
         })
     }
 
+    fn note_change(&self, table: &mut TopicTable, names: impl IntoIterator<Item = String>) {
+        table.data_version.advance();
+        let revision = table.data_version.counter;
+        self.changed_at.lock().extend(names.into_iter().map(|name| (name, revision)));
+        self.revision.send_replace(revision);
+    }
+
+    /// Has a topic saved and registered again.
+    pub fn touch(&self, name: &str) {
+        self.table.update(|table| self.note_change(table, [name.to_owned()]));
+    }
+
+    pub fn touch_all(&self) {
+        self.table.update(|table| {
+            let names: Vec<_> = table.topic_config_table.keys().cloned().collect();
+            self.note_change(table, names);
+        });
+    }
+
+    /// Adds or removes the topic whose route draws the producers of unknown topics.
+    pub fn follow_auto_create(&self) {
+        let name = names::AUTO_CREATE_TOPIC;
+        if !self.live.load().auto_create_topics {
+            return self.remove(name);
+        }
+        self.table.update(|table| {
+            if !table.topic_config_table.contains_key(name) {
+                let topic = Arc::new(template(name, self.default_queues, true));
+                table.topic_config_table.insert(name.to_owned(), topic);
+                self.note_change(table, [name.to_owned()]);
+            }
+        });
+    }
+
     pub fn remove(&self, name: &str) {
+        self.mappings.remove(name);
         self.table.update(|table| {
             if table.topic_config_table.remove(name).is_some() {
-                table.data_version.advance();
                 self.changed_at.lock().remove(name);
-                self.revision.send_replace(table.data_version.counter);
+                self.note_change(table, []);
             }
         });
     }
@@ -216,15 +268,19 @@ impl Topics {
         if self.find(name).is_none() {
             names::check_topic(name)?;
         }
-        let reserved = [names::AUTO_CREATE_TOPIC, names::TRACE_TOPIC].contains(&name)
-            || names::is_closed_to_producers(name);
-        let is_system =
-            reserved || name.starts_with(names::SYSTEM_PREFIX) || self.system.contains(name);
-        if is_system && self.config.protect_system_topics {
+        if self.is_system(name) && self.live.load().protect_system_topics {
             Err(TopicError::System(name.to_owned()))
         } else {
             Ok(())
         }
+    }
+
+    pub fn is_system(&self, name: &str) -> bool {
+        name.starts_with(names::SYSTEM_PREFIX) || self.system.contains(name)
+    }
+
+    pub fn system_names(&self) -> impl Iterator<Item = &String> {
+        self.system.iter()
     }
 
     pub fn watch(&self) -> watch::Receiver<Revision> {
@@ -233,7 +289,9 @@ impl Topics {
 
     /// Saves the table while `announced` tells the nameservers of all up to `revision`.
     pub async fn settle(&self, revision: Revision, announced: impl Future<Output = ()>) -> bool {
-        let (saved, ()) = tokio::join!(self.table.saved(), announced);
+        let (topics, mappings, ()) =
+            tokio::join!(self.table.saved(), self.mappings.saved(), announced);
+        let saved = topics.and(mappings);
         self.settlement.send_modify(|settlement| {
             settlement.tried = revision;
             match &saved {
@@ -266,13 +324,16 @@ impl Topics {
     }
 }
 
+fn template(name: &str, queues: u32, usable: bool) -> TopicConfig {
+    TopicConfig {
+        perm: permission::INHERIT | if usable { permission::READ_WRITE } else { 0 },
+        ..TopicConfig::new(name, queues)
+    }
+}
+
 /// The topics that a Java broker starts with. Tools and the proxy expect to find them.
 fn system_topics(broker: &BrokerConfig) -> Vec<TopicConfig> {
     let (Identity { cluster, name, .. }, config) = (&broker.identity, &broker.topics);
-    let template = |name: &str, queues: u32, usable: bool| TopicConfig {
-        perm: permission::INHERIT | if usable { permission::READ_WRITE } else { 0 },
-        ..TopicConfig::new(name, queues)
-    };
     let mut topics = vec![
         template(cluster, 16, config.cluster_topic),
         template(name, 1, config.broker_topic),
@@ -287,9 +348,6 @@ fn system_topics(broker: &BrokerConfig) -> Vec<TopicConfig> {
         TopicConfig::new(&names::reply_topic(cluster), 1),
         TopicConfig::new(&names::revive_topic(cluster), broker.pop.revive_queues),
     ];
-    topics.extend(
-        config.auto_create.then(|| template(names::AUTO_CREATE_TOPIC, config.default_queues, true)),
-    );
     topics.extend(config.trace_topic.as_ref().map(|name| TopicConfig::new(name, 1)));
     topics
 }

@@ -15,7 +15,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub use broker::{
-    BrokerConfig, Identity, PullConfig, RegistrationConfig, SendConfig, TopicsConfig,
+    BrokerConfig, ColdReadConfig, Identity, Live, PullConfig, RegistrationConfig, SendConfig,
+    TopicsConfig, Tuning,
 };
 pub use environment::Environment;
 pub use features::{PopConfig, TimerConfig, TransactionConfig};

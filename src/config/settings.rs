@@ -1,7 +1,7 @@
 //! A properties file and what was made of it.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -80,6 +80,18 @@ impl Value for Duration {
     }
 }
 
+/// Whether the value of `key` must stay out of every reply and log.
+fn is_secret(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    ["initauthenticationuser", "credential", "password", "secret", "token", "exporterheader"]
+        .iter()
+        .any(|word| key.contains(word))
+}
+
+fn line_of(key: &str, value: &str) -> String {
+    format!("{key}={}\n", value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r"))
+}
+
 #[derive(Debug, Clone)]
 struct Entry {
     value: String,
@@ -92,6 +104,8 @@ pub struct Settings {
     file: Option<PathBuf>,
     given: BTreeMap<String, Entry>,
     effective: BTreeMap<&'static str, String>,
+    /// What is so, whatever the file says.
+    facts: BTreeMap<&'static str, String>,
 }
 
 impl Settings {
@@ -145,19 +159,22 @@ impl Settings {
 
     /// Keys that were given and that nothing has read.
     pub fn ignored_keys(&self) -> Vec<&str> {
-        self.given().map(|(key, _)| key).filter(|key| !self.effective.contains_key(key)).collect()
+        let is_met = |key: &str, value: &str| {
+            self.effective.contains_key(key)
+                || self.facts.get(key).is_some_and(|fact| fact == value)
+        };
+        self.given().filter(|(key, value)| !is_met(key, value)).map(|(key, _)| key).collect()
     }
 
     pub fn effective(&self, key: &str) -> Option<&str> {
         self.effective.get(key).map(String::as_str)
     }
 
-    /// Every honoured key with its value, as a properties file.
+    /// Every honoured key with its value, as a properties file. Secrets are left out.
     pub fn effective_text(&self) -> String {
-        self.effective.iter().fold(String::new(), |mut text, (key, value)| {
-            let _ = writeln!(text, "{key}={}", value.replace('\\', "\\\\").replace('\n', "\\n"));
-            text
-        })
+        let shown = BTreeMap::from_iter(self.facts.iter().chain(&self.effective));
+        let shown = shown.into_iter().filter(|(key, _)| !is_secret(key));
+        shown.map(|(key, value)| line_of(key, value)).collect()
     }
 
     /// An empty value counts as absent, because Java writes unset keys that way.
@@ -190,6 +207,11 @@ impl Settings {
         }
     }
 
+    /// For a key that tools need to find, and that we do not read.
+    pub(super) fn state_fact(&mut self, key: &'static str, value: impl Display) {
+        self.facts.insert(key, value.to_string());
+    }
+
     /// Stops on a mode that we lack: running without it would be unsafe, not merely slower.
     pub(super) fn require(
         &mut self,
@@ -208,16 +230,14 @@ impl Settings {
 
     pub(super) fn refuse(&self, key: &str, problem: impl Into<String>) -> ConfigError {
         let entry = self.given.get(key);
+        let value = entry.map(|entry| entry.value.as_str()).or(self.effective(key));
         ConfigError::BadValue {
             place: match entry.and_then(|entry| entry.line) {
                 Some(line) => format!("{}, line {line}", self.origin),
                 None => "setting".to_owned(),
             },
             key: key.to_owned(),
-            value: entry
-                .map(|entry| entry.value.clone())
-                .or_else(|| self.effective.get(key).cloned())
-                .unwrap_or_default(),
+            value: if is_secret(key) { "(secret)" } else { value.unwrap_or_default() }.to_owned(),
             problem: problem.into(),
         }
     }
@@ -228,7 +248,7 @@ impl Settings {
         let mut lines: Vec<Vec<u8>> =
             original.split_inclusive(|&byte| byte == b'\n').map(Vec::from).collect();
         for (key, value) in keys.iter().filter_map(|key| Some((key, self.effective(key)?))) {
-            let new_line = format!("{key}={value}\n").into_bytes();
+            let new_line = line_of(key, value).into_bytes();
             let index = on_disk.given.get(*key).and_then(|entry| entry.line?.checked_sub(1));
             let is_whole =
                 |line: &&mut Vec<u8>| !line.contains(&b'\\') && !line.trim_ascii().contains(&b'\r');
@@ -270,6 +290,19 @@ mod tests {
             "broker.conf, line 2: port=\"70000\": expected a whole number from 0 to 65535"
         );
         assert!(settings.get("name", String::new()).unwrap_err().to_string().contains("line 3"));
+    }
+
+    #[test]
+    fn a_secret_is_neither_listed_nor_quoted_in_an_error() {
+        let keys =
+            ["initAuthenticationUser", "innerClientAuthenticationCredentials", "keyPassword"];
+        for key in keys {
+            let mut settings = parse(&format!("{key}=hunter2"));
+            assert_eq!(settings.get(key, String::new()).unwrap(), "hunter2");
+            assert_eq!(settings.effective_text(), "");
+            let error = settings.get(key, false).unwrap_err().to_string();
+            assert!(error.contains(key) && !error.contains("hunter2"), "{error}");
+        }
     }
 
     #[test]

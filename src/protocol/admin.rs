@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::{ConsumeType, MessageModel, MessageQueue, StartFrom, SubscriptionData};
 use super::fields::headers;
+use super::metadata::{GroupConfig, TopicConfig};
 use crate::clock::EpochMillis;
 use crate::fastjson::ObjectKeyed;
 use crate::message::QueueOffset;
@@ -22,6 +23,45 @@ headers! {
         order: bool = "order",
         /// Changes, such as `+message.type=FIFO,-reserve.time`.
         attributes: &'a str = "attributes",
+        /// Replaces a static topic's mapping without comparing it with the last.
+        force: Option<bool> = "force",
+    }
+
+    /// Asks for a part of all topics or groups, in the order of their names.
+    Page<'a> {
+        first: Option<u32> = "topicSeq" | "groupSeq",
+        max: Option<u32> = "maxTopicNum" | "maxGroupNum",
+        /// Of the pages so far, as JSON.
+        data_version: &'a str = "dataVersion",
+    }
+
+    PageReply {
+        topics: Option<u64> = "totalTopicNum",
+        groups: Option<u64> = "totalGroupNum",
+    }
+
+    GroupOnTopic<'a> {
+        group: &'a str = "group",
+        topic: &'a str = "topic",
+        /// Absent to only ask.
+        readable: Option<bool> = "readable",
+    }
+
+    CloneOffsets<'a> {
+        from_group: &'a str = "srcGroup",
+        to_group: &'a str = "destGroup",
+        topic: Option<&'a str> = "topic",
+        /// Includes topics that the group no longer subscribes to.
+        offline: bool = "offline",
+    }
+
+    ResumeCheck<'a> {
+        offset_id: &'a str = "msgId",
+    }
+
+    ReadAhead {
+        /// As for `madvise`: 0 is normal and 1 is random.
+        mode: Option<i32> = "READ_AHEAD_MODE",
     }
 
     GroupScope<'a> {
@@ -84,7 +124,8 @@ pub struct ConsumeStats {
 #[serde(default, rename_all = "camelCase")]
 pub struct QueueProgress {
     pub broker_offset: QueueOffset,
-    pub consumer_offset: QueueOffset,
+    /// -1 in a queue of a static topic where the group has none.
+    pub consumer_offset: i64,
     pub last_timestamp: EpochMillis,
     pub pull_offset: QueueOffset,
 }
@@ -118,6 +159,18 @@ pub struct ProducerConnections {
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupList {
     pub group_list: BTreeSet<String>,
+}
+
+/// The body of a request that makes or deletes several topics or groups.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Several {
+    /// Their attributes are changes, as in [`CreateTopic`].
+    pub topic_config_list: Vec<TopicConfig>,
+    pub group_config_list: Vec<GroupConfig>,
+    pub topic_list: Vec<String>,
+    pub group_name_list: Vec<String>,
+    pub clean_offset: bool,
 }
 
 pub type QueueOffsets = ObjectKeyed<MessageQueue, i64>;

@@ -15,6 +15,11 @@ impl Fields<'_> {
         self.0.iter().rfind(|(key, _)| key == name).map(|(_, value)| &**value)
     }
 
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.0.retain(|(key, _)| key != name);
+        self.put(name, value);
+    }
+
     pub fn into_owned(self) -> Fields<'static> {
         let owned = |(key, value): (Cow<str>, Cow<str>)| {
             (key.into_owned().into(), value.into_owned().into())

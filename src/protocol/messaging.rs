@@ -167,3 +167,10 @@ headers! {
         topic: Option<&'a str> = "topic",
     }
 }
+
+impl QueueQuery<'_> {
+    /// The last message stored by its time, in place of the first stored from then on.
+    pub fn wants_last_before(&self) -> bool {
+        self.boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"))
+    }
+}

@@ -108,6 +108,8 @@ pub struct TopicTable {
 #[serde(default, rename_all = "camelCase")]
 pub struct QueueMapping {
     pub bname: String,
+    /// Logical queue id to physical.
+    #[serde(deserialize_with = "null_as_default")]
     pub curr_id_map: BTreeMap<i32, i32>,
     pub dirty: bool,
     pub epoch: i64,

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod admin;
 mod commands;
 mod connections;
 mod crash;

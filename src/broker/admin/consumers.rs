@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use crate::broker::clients::{Clients, Member};
 use crate::message::OffsetId;
 use crate::protocol::admin::{AskConsumer, ConsumerStatus, ResetOffset};
-use crate::protocol::{FieldSink, Frame, Refusal, request, response};
+use crate::protocol::{Frame, Refusal, request, response};
 use crate::remoting::{Answer, CallError};
 use crate::store::Store;
 
@@ -66,8 +66,7 @@ impl Consumers {
             .transpose()?;
 
         let mut question = Frame::new(frame.code).with_header(&frame.fields);
-        question.fields.0.retain(|(name, _)| name != "brokerName");
-        question.fields.put("brokerName", &self.broker_name);
+        question.fields.set("brokerName", &self.broker_name);
         let store = Arc::clone(&self.store);
         Ok(Answer::later(async move {
             if let Some(offset) = offset {

@@ -8,6 +8,7 @@ use crate::broker::groups::Groups;
 use crate::broker::offsets::Offsets;
 use crate::broker::topics::Topics;
 use crate::clock::EpochMillis;
+use crate::config::Live;
 use crate::message::{QueueId, QueueOffset};
 use crate::protocol::admin::{NewOffsets, QueueOffsets, QueueWithOffset, ResetOffset};
 use crate::protocol::client::MessageQueue;
@@ -21,7 +22,7 @@ pub struct Resets {
     pub groups: Arc<Groups>,
     pub offsets: Arc<Offsets>,
     pub clients: Arc<Clients>,
-    pub on_server: bool,
+    pub live: Live,
     pub broker_name: String,
 }
 
@@ -32,8 +33,9 @@ impl Resets {
         asker: Language,
     ) -> Result<Answer, Refusal> {
         let count = self.topics.get(request.topic)?.read_queue_nums;
+        let on_server = self.live.load().reset_on_server;
         let only_queue =
-            request.queue_id.and_then(|id| QueueId::try_from(id).ok()).filter(|_| self.on_server);
+            request.queue_id.and_then(|id| QueueId::try_from(id).ok()).filter(|_| on_server);
         if let Some(id) = only_queue.filter(|id| *id >= count) {
             return Err(Refusal::system(format!(
                 "queue {id} is not among the {count} queues of the topic"
@@ -49,7 +51,7 @@ impl Resets {
                 let exact = request.offset.filter(|offset| only_queue.is_some() && *offset != -1);
                 targets.push((id, this.target(&topic, id, request.time, exact).await?));
             }
-            if this.on_server {
+            if on_server {
                 this.on_the_server(request, targets).await
             } else {
                 this.through_clients(request, targets)

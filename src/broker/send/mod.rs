@@ -9,19 +9,25 @@ mod steering;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::Cache;
 
 use self::error::SendError;
 use self::steering::{Steering, Way};
 use super::append::{Appender, Safety};
+use super::mappings;
 use super::retry::Retries;
+use super::timings::Timings;
 use super::topics::Topics;
 use super::{delay, timer, transaction};
-use crate::config::{DelayLevels, Identity, SendConfig, TimerConfig};
+use crate::config::{DelayLevels, Identity, Live, SendConfig, TimerConfig, Tuning};
 use crate::message::record::sys_flag;
 use crate::message::{
     Message, OffsetId, Properties, PropertyList, QueueId, UniqueKeys, batch_entries, names,
     properties,
 };
+use crate::protocol::mapping::Mapping;
 use crate::protocol::messaging::{SendMessage, SendReply};
 use crate::protocol::metadata::{TopicConfig, TopicFilterType, permission, topic_flag};
 use crate::protocol::{Envelope, Frame, Refusal, encode_head, response};
@@ -38,13 +44,15 @@ pub struct Sender {
     pub identity: Identity,
     pub levels: DelayLevels,
     pub timers: TimerConfig,
-    pub rejects_transactions: bool,
+    pub live: Live,
+    pub timings: Arc<Timings>,
     pub store_host: SocketAddr,
 }
 
 /// One connection's sends.
 pub struct Sends {
     sender: Arc<Sender>,
+    tuning: Cache<Live, Arc<Tuning>>,
     born_host: SocketAddr,
     unique_keys: UniqueKeys,
     /// Of the message in hand; kept only for its buffer.
@@ -63,6 +71,8 @@ struct Staged {
     text: String,
     /// Most reads bring sends for one topic.
     topic: Option<Arc<TopicConfig>>,
+    /// Of `topic`, if that is a static one.
+    mapping: Option<Arc<Mapping>>,
     awaits_topics: bool,
 }
 
@@ -70,6 +80,8 @@ struct Request {
     envelope: Envelope,
     records: Range<usize>,
     queue_id: QueueId,
+    /// What turns the stored offset into a static topic's logical one. `None` until that is decided.
+    offset_shift: Option<i64>,
     unique_key: Range<usize>,
     recall_handle: Range<usize>,
 }
@@ -77,7 +89,8 @@ struct Request {
 impl Sends {
     pub fn new(sender: Arc<Sender>, born_host: SocketAddr) -> Self {
         let (unique_keys, properties, staged, last_size) = Default::default();
-        Self { sender, born_host, unique_keys, properties, staged, last_size }
+        let tuning = Cache::new(Arc::clone(&sender.live));
+        Self { sender, tuning, born_host, unique_keys, properties, staged, last_size }
     }
 
     /// Checks and encodes a send. It is stored and answered by [`Sends::submit`].
@@ -103,15 +116,21 @@ impl Sends {
         body: &[u8],
     ) -> Result<Request, Refusal> {
         let Self { sender, staged, properties, .. } = self;
-        let topic = staged.topic(sender, send)?;
-        let (mut queue_id, write_queues) =
-            (pick_queue(topic, send.queue_id)?, topic.write_queue_nums);
+        let tuning = self.tuning.load();
+        let (topic, mapping) = staged.topic(sender, send)?;
+        let logical =
+            mapping.map(|mapping| mappings::leg_to_write(mapping, send.queue_id)).transpose()?;
+        let mut queue_id =
+            pick_queue(topic, logical.map_or(send.queue_id, |(_, leg)| leg.queue_id))?;
+        let (logical_id, offset_shift) =
+            logical.map_or((None, Some(0)), |(id, leg)| (Some(id), leg.shift()));
+        let write_queues = topic.write_queue_nums;
         let multi_tags = if topic.topic_filter_type == TopicFilterType::MultiTag {
             sys_flag::MULTI_TAGS
         } else {
             0
         };
-        let max = sender.config.max_body_bytes;
+        let max = tuning.max_body_bytes;
         match body.len() {
             0 => return Err(SendError::EmptyBody.into()),
             len if len > max => return Err(SendError::BodyTooLarge { len, max }.into()),
@@ -120,8 +139,7 @@ impl Sends {
         let steering = Steering::copy(Properties(send.properties.as_bytes()), properties)?;
         properties.push(properties::CLUSTER, &sender.identity.cluster);
         properties.push(properties::REGION, &sender.config.region);
-        properties
-            .push(properties::TRACE_ON, if sender.config.trace_on { "true" } else { "false" });
+        properties.push(properties::TRACE_ON, if tuning.trace_on { "true" } else { "false" });
         let key_start = staged.text.len();
         match steering.unique_key {
             Some(key) => staged.text.push_str(&String::from_utf8_lossy(key)),
@@ -153,12 +171,15 @@ impl Sends {
                 return Ok(Request {
                     envelope,
                     records: 0..0,
-                    queue_id,
+                    queue_id: logical_id.unwrap_or(queue_id),
+                    offset_shift,
                     unique_key,
                     recall_handle: 0..0,
                 });
             }
             Way::Direct => (send.topic, queue_id),
+            // The other queues of a static topic may be led elsewhere.
+            Way::Priority(_) if logical_id.is_some() => (send.topic, queue_id),
             Way::Priority(priority) => {
                 queue_id = write_queues.saturating_sub(1).min(*priority);
                 (send.topic, queue_id)
@@ -199,7 +220,8 @@ impl Sends {
         Ok(Request {
             envelope,
             records: 0..0,
-            queue_id,
+            queue_id: logical_id.unwrap_or(queue_id),
+            offset_shift,
             recall_handle: unique_key.end..staged.text.len(),
             unique_key,
         })
@@ -215,6 +237,7 @@ impl Sends {
         }
         let Staged { batch, requests, text, awaits_topics, .. } = std::mem::take(&mut self.staged);
         self.last_size = (batch.byte_len().min(1 << 20) + 256, requests.len());
+        let began = Instant::now();
         let appended = self.sender.appender.admit(batch);
         if appended.is_ok() && requests.iter().all(|request| request.envelope.reply().is_none()) {
             return None;
@@ -230,24 +253,35 @@ impl Sends {
                 Ok((appended.places, safety))
             };
             match settled.await {
-                Ok((places, safety)) => sender.encode_replies(&requests, &text, &places, safety),
-                Err(refusal) => encode_refusals(&requests, refusal),
+                Ok((places, safety)) => {
+                    sender.timings.note_sends(requests.len(), began.elapsed());
+                    sender.encode_replies(&requests, &text, &places, safety)
+                }
+                Err(refusal) => {
+                    sender.timings.note_failed_sends(requests.len());
+                    encode_refusals(&requests, refusal)
+                }
             }
         })
     }
 }
 
 impl Staged {
-    fn topic(&mut self, sender: &Sender, send: &SendMessage<'_>) -> Result<&TopicConfig, Refusal> {
+    fn topic(
+        &mut self,
+        sender: &Sender,
+        send: &SendMessage<'_>,
+    ) -> Result<(&TopicConfig, Option<&Mapping>), Refusal> {
         let topic = match self.topic.take().filter(|topic| topic.topic_name == send.topic) {
             Some(topic) => topic,
             None => {
                 let topic = sender.writable_topic(send)?;
                 self.awaits_topics |= !sender.topics.is_settled(send.topic);
+                self.mapping = sender.topics.mappings.get(send.topic);
                 topic
             }
         };
-        Ok(self.topic.insert(topic))
+        Ok((self.topic.insert(topic), self.mapping.as_deref()))
     }
 }
 
@@ -286,7 +320,7 @@ impl Sender {
                 if unit { topic_flag::UNIT } else { 0 },
             )?,
         };
-        if topic.order && self.identity.permission & permission::WRITE == 0 {
+        if topic.order && self.live.load().permission & permission::WRITE == 0 {
             return Err(SendError::ReadOnly.into());
         }
         Ok(topic)
@@ -319,6 +353,7 @@ impl Sender {
             if safety == Safety::Safe { response::SUCCESS } else { response::FLUSH_DISK_TIMEOUT };
         let (mut out, mut ids) =
             (Vec::with_capacity(requests.len() * 320), String::with_capacity(64));
+        let trace_on = self.live.load().trace_on;
         let present = |range: &Range<usize>| (!range.is_empty()).then(|| &text[range.clone()]);
         for request in requests {
             let Some(envelope) = request.envelope.reply() else { continue };
@@ -333,13 +368,21 @@ impl Sender {
             let reply = SendReply {
                 ids: &ids,
                 queue_id: request.queue_id,
-                queue_offset: places[0].queue_offset,
+                queue_offset: places[0]
+                    .queue_offset
+                    .saturating_add_signed(request.offset_shift.unwrap_or(0)),
                 unique_key: present(&request.unique_key),
                 recall_handle: present(&request.recall_handle),
                 region: &self.config.region,
-                trace_on: self.config.trace_on,
+                trace_on,
             };
-            encode_head(&mut out, envelope, code, "", &reply, 0);
+            if request.offset_shift.is_some() {
+                encode_head(&mut out, envelope, code, "", &reply, 0);
+            } else {
+                let mut frame = Frame::new(code).with_header(&reply);
+                frame.fields.set("queueOffset", "-1");
+                frame.encode(envelope, &mut out);
+            }
         }
         out
     }

@@ -121,7 +121,7 @@ impl<'a> Steering<'a> {
             || send.topic.starts_with(names::DEAD_LETTER_PREFIX);
         if self.is_transactional && !is_retry {
             return Err(match () {
-                () if sender.rejects_transactions => SendError::TransactionsRejected,
+                () if sender.live.load().rejects_transactions => SendError::TransactionsRejected,
                 () if level.is_some() || due.is_some() => SendError::DelayedTransaction,
                 () if properties.view().get(PRODUCER_GROUP).is_none() => SendError::NoProducerGroup,
                 () => return Ok(Way::Half),

@@ -33,7 +33,15 @@ public enum Difference {
     /** Java may fire a timer or return a popped message again, if it was doing so as it stopped. */
     CLEAN_STOP_REPEATS_NOTHING,
     /** Java may deliver a recalled timer, if it has to read it again after its time. */
-    RECALL_SURVIVES_A_RESTART;
+    RECALL_SURVIVES_A_RESTART,
+    /** Java deletes every offset of the groups that request 308 asks it to leave out. */
+    ASKING_FOR_OFFSETS_DELETES_NONE,
+    /** Java's last page may hold a single entry, which its own client never asks for. */
+    NO_PAGE_LEAVES_ONE_ENTRY_BEHIND,
+    /** Java lets a barred group pop, and pull with a subscription of its own. */
+    A_BAR_HOLDS_FOR_EVERY_READ,
+    /** Java stores any record that request 323 names as a half message. */
+    ONLY_A_HALF_THAT_WAS_SET_ASIDE_RESUMES;
 
     public boolean applies() {
         return "ours".equals(System.getProperty("compat.broker"));

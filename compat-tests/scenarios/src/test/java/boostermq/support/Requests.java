@@ -17,6 +17,22 @@ public final class Requests {
         return new Request(Code.GET_ROUTEINFO_BY_TOPIC).with("topic", topic);
     }
 
+    /** Of one queue. */
+    public static Request createTopic(Topic topic) {
+        return creating(Code.UPDATE_AND_CREATE_TOPIC, topic);
+    }
+
+    public static Request creating(int code, Topic topic) {
+        return new Request(code)
+                .with("topic", topic.name())
+                .with("defaultTopic", "TBW102")
+                .with("readQueueNums", 1)
+                .with("writeQueueNums", 1)
+                .with("perm", Topic.READ | Topic.WRITE)
+                .with("topicFilterType", "SINGLE_TAG")
+                .with("order", false);
+    }
+
     public static Request send(Topic topic, int queue, String body) {
         return onQueue(Code.SEND_MESSAGE, topic, queue)
                 .with("producerGroup", "producers")
@@ -114,7 +130,7 @@ public final class Requests {
                 .formatted(client, group, entries));
     }
 
-    private static Request onQueue(int code, Topic topic, int queue) {
+    public static Request onQueue(int code, Topic topic, int queue) {
         return new Request(code).with("topic", topic.name()).with("queueId", queue);
     }
 }
