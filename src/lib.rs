@@ -27,6 +27,8 @@ pub mod store;
 
 pub mod remoting;
 
+pub mod acl;
+
 pub mod run_time_settings;
 
 pub mod namesrv;

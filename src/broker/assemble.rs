@@ -12,7 +12,8 @@ use tokio::time::sleep;
 
 use super::access::Access;
 use super::admin::{
-    Cleaning, Consumers, GroupAdmin, Halves, Progress, Resets, SettingsAdmin, Status, TopicAdmin,
+    AccountAdmin, Cleaning, Consumers, GroupAdmin, Halves, Progress, Resets, SettingsAdmin, Status,
+    TopicAdmin,
 };
 use super::append::Appender;
 use super::clients::Clients;
@@ -37,6 +38,7 @@ use super::static_topics::StaticTopics;
 use super::timer::{Clerk, Recalls, TimerStatus};
 use super::topics::Topics;
 use super::transaction::Transactions;
+use crate::acl::{AccessControl, Signer};
 use crate::clock::now_ms;
 use crate::config::{BrokerConfig, Live, Settings, Tuning};
 use crate::disk::{Disk, JsonFile, Table};
@@ -89,7 +91,12 @@ impl Assembly<'_> {
     }
 
     /// Blocks its worker while the rooms recover.
-    pub async fn build(mut self, settings: &Settings) -> Result<Handlers, OpenError> {
+    pub async fn build(
+        mut self,
+        settings: &Settings,
+        control: AccessControl,
+    ) -> Result<Handlers, OpenError> {
+        control.start(self.rooms)?;
         let (config, store) = (self.config, self.store);
         let (levels, name) = (&config.store.delay_levels, &config.identity.name);
         let live = &Live::new(Arc::new(config.tuning.clone()).into());
@@ -173,6 +180,7 @@ impl Assembly<'_> {
             nameservers: self.nameservers.clone(),
             live: live.clone(),
             forward_limit: config.forward_limit,
+            signer: Signer::new(config.acl.inner.as_ref()),
             owners: Default::default(),
         });
         self.rooms.spawn(|stop| static_topics.clone().keep_trimmed(stop));
@@ -281,6 +289,11 @@ impl Assembly<'_> {
                 clients: clients.clone(),
                 broker_name: name.clone(),
             },
+            accounts: AccountAdmin::new(
+                control,
+                config.identity.clone(),
+                config.identity.address(store.host().port()),
+            ),
             halves: Halves { store: store.clone(), appender: appender.clone() },
             status: Arc::new(Status {
                 store: store.clone(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+use crate::acl::{Actions, Caller};
 use crate::clock::now_ms;
 use crate::message::properties::{LIGHT_QUEUES, REAL_TOPIC};
 use crate::message::{Record, names};
@@ -66,12 +67,16 @@ impl Lookups {
         })
     }
 
-    pub fn by_offset(&self, view: ViewMessage<'_>) -> Result<Answer, Refusal> {
+    pub fn by_offset(&self, view: ViewMessage<'_>, caller: &Caller) -> Result<Answer, Refusal> {
         let offset =
             view.log_offset.ok_or_else(|| Refusal::system("the request names no offset"))?;
-        let (store, topic) = (Arc::clone(&self.store), view.topic.map(str::to_owned));
+        let (store, caller, topic) =
+            (Arc::clone(&self.store), caller.clone(), view.topic.map(str::to_owned));
         Ok(Answer::later(async move {
             let found = store.read(move |reader| reader.record_at(offset)).await?;
+            found.records().try_for_each(|record| {
+                caller.may_on_record(Actions::SUB | Actions::GET, &record)
+            })?;
             if let Some(topic) = topic
                 && !found.records().all(|record| belongs_to(&record, &topic))
             {

@@ -68,6 +68,8 @@ mod lookup;
 
 mod admin;
 
+mod permissions;
+
 mod routes;
 
 mod assemble;

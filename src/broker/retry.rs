@@ -10,6 +10,7 @@ use super::groups::Groups;
 use super::offsets::Offsets;
 use super::queue_locks::QueueLocks;
 use super::topics::{TopicError, Topics};
+use crate::acl::{Actions, Caller};
 use crate::config::{DelayLevels, Live};
 use crate::message::properties::{DELAY_LEVEL, ORIGIN_MESSAGE_ID, RETRY_TOPIC, WAIT};
 use crate::message::{Message, PropertyList, Record, names};
@@ -66,7 +67,11 @@ impl Retries {
         is_dead.then(|| self.dead_letter_topic(group)).transpose()
     }
 
-    pub fn send_back(self: &Arc<Self>, request: SendBack<'_>) -> Result<Answer, Refusal> {
+    pub fn send_back(
+        self: &Arc<Self>,
+        request: SendBack<'_>,
+        caller: &Caller,
+    ) -> Result<Answer, Refusal> {
         let group = self.groups.get_or_create(request.group)?;
         if self.live.load().permission & permission::WRITE == 0 {
             return Err(Refusal::new(
@@ -87,12 +92,13 @@ impl Retries {
         }
         let offset =
             request.log_offset.ok_or_else(|| Refusal::system("the request names no offset"))?;
-        let (this, level) = (Arc::clone(self), request.delay_level);
+        let (this, caller, level) = (Arc::clone(self), caller.clone(), request.delay_level);
         let limit = request.max_reconsume_times.unwrap_or(group.retry_max_times);
         Ok(Answer::later(async move {
             let found = this.store.read(move |reader| reader.record_at(offset)).await?;
             let mut batch = Batch::default();
             for record in found.records() {
+                caller.may_on_record(Actions::SUB, &record)?;
                 let is_dead = record.reconsume_times >= limit || level < 0;
                 let topic = if is_dead {
                     &this.dead_letter_topic(&group.group_name)?

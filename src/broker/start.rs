@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::assemble::Assembly;
 use super::registration::{Nameservers, Registrar};
 use super::routes::BrokerSession;
+use crate::acl::AccessControl;
 use crate::config::{BrokerConfig, Settings};
 use crate::disk::Disk;
 use crate::remoting::{Listener, Server};
@@ -42,6 +43,8 @@ impl Broker {
         // Ports first: a second broker on the same settings must not get as far as the store.
         let listeners = bind_both(config.listen.address)?;
         let port = listeners[0].address().port();
+        let control =
+            AccessControl::load(&config.acl.mode, &config.identity.cluster, &config.store.root)?;
         let store = Store::open(
             config.store.clone(),
             Arc::clone(&disk),
@@ -61,7 +64,7 @@ impl Broker {
             tables: &mut tables,
             rooms: &mut rooms,
         };
-        let handlers = Arc::new(assembly.build(settings).await?);
+        let handlers = Arc::new(assembly.build(settings, control).await?);
         rooms.spawn(|stop| Arc::clone(&store).run_upkeep(stop));
         let topics = Arc::clone(&handlers.topic_admin.topics);
         for listener in listeners {

@@ -17,6 +17,7 @@ use super::positions::Positions;
 use super::pull::Pulls;
 use super::registration::Nameservers;
 use super::topics::Topics;
+use crate::acl::Signer;
 use crate::config::Live;
 use crate::filter::Filter;
 use crate::protocol::mapping::{Leg, Mapping, OffsetShift, QueueScope};
@@ -38,6 +39,7 @@ pub struct StaticTopics {
     pub nameservers: Arc<Nameservers>,
     pub live: Live,
     pub forward_limit: Duration,
+    pub signer: Signer,
     /// The connections to earlier owners, by broker name.
     pub owners: Mutex<HashMap<String, Peer>>,
 }
@@ -121,7 +123,7 @@ impl StaticTopics {
                     owners.entry(owner.to_owned()).or_insert(peer).clone()
                 }
             };
-            peer.call(request, self.forward_limit).await
+            peer.call(self.signer.sign(request), self.forward_limit).await
         };
         call.await.map_err(|error: CallError| {
             if matches!(error, CallError::Timeout(..)) {

@@ -1,6 +1,10 @@
 //! The command line.
 
+mod credentials;
+
 mod clients;
+
+mod acl;
 
 mod servers;
 
@@ -35,6 +39,9 @@ enum Command {
     /// Check, repair or print a broker's store
     #[command(subcommand)]
     Store(store::StoreCommand),
+    /// Carry users over from a Java broker
+    #[command(subcommand)]
+    Acl(acl::AclCommand),
     /// Send one message
     Send(clients::Send),
     /// Print a topic's messages as they arrive
@@ -89,6 +96,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Namesrv(command) => command.run().await,
             Command::Broker(command) => command.run().await,
             Command::Store(command) => command.run(),
+            Command::Acl(command) => command.run().await,
             Command::Send(command) => command.run().await,
             Command::Tail(command) => command.run().await,
             Command::Bench(command) => command.run().await,

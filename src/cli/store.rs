@@ -10,6 +10,7 @@ use base64::Engine;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use serde_json::json;
 
+use crate::acl::AccessControl;
 use crate::broker::{OlderJava, check_tables};
 use crate::config::{BrokerConfig, Environment, Settings};
 use crate::disk::{Disk, OsDisk, ReadOnlyDisk};
@@ -116,6 +117,7 @@ fn check(flags: &StoreFlags) -> anyhow::Result<()> {
     drop(progress);
     let checked = checked.context(REFUSED)?;
     check_tables(&config, &disk).context(REFUSED)?;
+    AccessControl::load(&config.acl.mode, &config.identity.cluster, root).context(REFUSED)?;
 
     let Checked { log, records, queues, entries, keys, .. } = &checked;
     let broker = if checked.is_ours { "BoosterMQ" } else { "a Java broker" };

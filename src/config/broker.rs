@@ -6,8 +6,8 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 
 use super::{
-    ConfigError, Environment, ListenConfig, PopConfig, RetentionConfig, Settings, StoreConfig,
-    TimerConfig, TransactionConfig,
+    AclConfig, ConfigError, Environment, ListenConfig, PopConfig, RetentionConfig, Settings,
+    StoreConfig, TimerConfig, TransactionConfig,
 };
 use crate::message::names;
 
@@ -18,6 +18,7 @@ const MAX_NAMESERVERS: usize = 64;
 #[derive(Debug, Clone)]
 pub struct BrokerConfig {
     pub identity: Identity,
+    pub acl: AclConfig,
     pub listen: ListenConfig,
     pub registration: RegistrationConfig,
     pub topics: TopicsConfig,
@@ -118,9 +119,6 @@ pub struct PullConfig {
 
 impl BrokerConfig {
     pub fn read(settings: &mut Settings, environment: &Environment) -> Result<Self, ConfigError> {
-        for key in ["aclEnable", "authenticationEnabled", "authorizationEnabled"] {
-            settings.require(key, "false", "access control")?;
-        }
         settings.require("brokerRole", "ASYNC_MASTER", "replication")?;
         settings.require("enableControllerMode", "false", "controller mode")?;
         // The `exportConfigs` of 4.x fails without these.
@@ -138,6 +136,7 @@ impl BrokerConfig {
             identity: Identity::read(settings, environment, listen.address)?,
             listen,
             registration,
+            acl: AclConfig::read(settings, environment)?,
             topics: TopicsConfig::read(settings)?,
             send: SendConfig {
                 flush_timeout: settings.get("syncFlushTimeout", millis(5000))?,

@@ -16,6 +16,10 @@ pub struct Environment {
     pub namesrv_addresses: String,
     /// The host of an address server, and the list to ask it for. Empty if not given.
     pub address_server: [String; 2],
+    /// Empty if not given.
+    pub rocketmq_home: String,
+    /// Under that home.
+    pub plain_acl_file: String,
     pub memory_bytes: u64,
 }
 
@@ -59,6 +63,13 @@ impl Environment {
                 .unwrap_or_default(),
             address_server: ["rocketmq.namesrv.domain", "rocketmq.namesrv.domain.subgroup"]
                 .map(|name| property(name).unwrap_or_default().to_owned()),
+            rocketmq_home: property("rocketmq.home.dir")
+                .map(str::to_owned)
+                .or_else(|| env::var("ROCKETMQ_HOME").ok())
+                .unwrap_or_default(),
+            plain_acl_file: property("rocketmq.acl.plain.file")
+                .unwrap_or("conf/plain_acl.yml")
+                .to_owned(),
             memory_bytes: memory_bytes(),
         })
     }

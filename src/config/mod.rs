@@ -3,6 +3,7 @@
 //! A key is honoured exactly when some struct here reads it. Reading also notes the effective
 //! value, which is how `-p` and the list of ignored keys stay true.
 
+mod acl;
 mod broker;
 mod environment;
 mod features;
@@ -14,6 +15,7 @@ mod store;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+pub use acl::{AclConfig, AclMode, Credentials, PlainFiles, UsersConfig};
 pub use broker::{
     BrokerConfig, ColdReadConfig, Identity, Live, PullConfig, RegistrationConfig, SendConfig,
     TopicsConfig, Tuning,

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use json_file::JsonFile;
-pub use os::{OsDisk, raise_descriptor_limit};
+pub use os::{OsDisk, raise_descriptor_limit, replace_secret_file};
 pub use read_only::ReadOnlyDisk;
 pub use table::Table;
 

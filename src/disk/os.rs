@@ -1,7 +1,7 @@
 //! The real disk, on Linux.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -277,6 +277,22 @@ impl File for OsFile {
             Err(error) => Err(error).context("lock", &self.path),
         }
     }
+}
+
+/// Like `replace_file`, but a new file is for its owner alone, and an old one keeps its mode.
+pub fn replace_secret_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path =
+        &fs::canonicalize(path).or_else(|_| std::path::absolute(path)).context("find", path)?;
+    let (disk, directory, draft): (&dyn Disk, _, _) =
+        (&OsDisk, path.parent().unwrap_or(path), path.with_added_extension("tmp"));
+    disk.create_directories_durably(directory)?;
+    disk.remove(&draft)?;
+    let mode = fs::metadata(path).map_or(0o600, |old| old.mode() & 0o777);
+    let file = OsFile::open(&draft, fs::File::options().write(true).create_new(true).mode(mode))?;
+    file.write(0, bytes)?;
+    file.sync()?;
+    disk.rename(&draft, path)?;
+    disk.sync_directory(directory)
 }
 
 /// Lifts the limit on open files as far as allowed, as a JVM does, and returns it.

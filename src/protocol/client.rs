@@ -130,6 +130,7 @@ pub struct SubscriptionData {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CheckClientConfig {
+    pub group: String,
     pub subscription_data: SubscriptionData,
 }
 

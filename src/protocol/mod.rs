@@ -2,6 +2,7 @@
 //!
 //! No sockets and no state. Nothing here allocates what a peer merely claims to have sent.
 
+pub mod acl;
 pub mod admin;
 pub mod client;
 mod codes;

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod acl;
 mod admin;
 mod commands;
 mod connections;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use crate::acl::{Actions, Caller, Signer};
 use crate::broker::clients::{Clients, Member};
 use crate::message::OffsetId;
 use crate::protocol::admin::{AskConsumer, ConsumerStatus, ResetOffset};
@@ -47,7 +48,7 @@ impl Consumers {
     }
 
     /// Passes a request on to one consumer, with the record if it names one, and its answer back.
-    pub fn relay(&self, frame: &Frame<'_>) -> Result<Answer, Refusal> {
+    pub fn relay(&self, frame: &Frame<'_>, caller: &Caller) -> Result<Answer, Refusal> {
         let AskConsumer { group, client_id, offset_id } = frame.header()?;
         let consumer = self
             .clients
@@ -65,13 +66,18 @@ impl Consumers {
             })
             .transpose()?;
 
-        let mut question = Frame::new(frame.code).with_header(&frame.fields);
+        // Without the operator's signature, which the consumer could send again.
+        let mut question =
+            Signer::default().sign(Frame::new(frame.code).with_header(&frame.fields));
         question.fields.set("brokerName", &self.broker_name);
-        let store = Arc::clone(&self.store);
+        let (store, caller) = (Arc::clone(&self.store), caller.clone());
         Ok(Answer::later(async move {
             if let Some(offset) = offset {
-                question = question
-                    .with_body(store.read(move |reader| reader.record_at(offset)).await?.bytes);
+                let found = store.read(move |reader| reader.record_at(offset)).await?;
+                found
+                    .records()
+                    .try_for_each(|record| caller.may_on_record(Actions::SUB, &record))?;
+                question = question.with_body(found.bytes);
             }
             consumer.peer.call(question, RELAY_LIMIT).await.map_err(|error| {
                 Refusal::new(

@@ -1,5 +1,6 @@
 //! What operators' tools ask for. A change is answered once it is durable.
 
+mod accounts;
 mod cleaning;
 mod consumers;
 mod groups;
@@ -13,6 +14,7 @@ mod topics;
 
 use std::sync::Arc;
 
+pub use accounts::AccountAdmin;
 pub use cleaning::Cleaning;
 pub use consumers::Consumers;
 pub use groups::GroupAdmin;

@@ -19,6 +19,7 @@ use super::clients::Clients;
 use super::offsets::Offsets;
 use super::parked::{destination, note_destination};
 use super::topics::Topics;
+use crate::acl::{Actions, Caller};
 use crate::clock::{EpochMillis, now_ms};
 use crate::config::{BrokerConfig, TransactionConfig};
 use crate::message::names::{HALF_TOPIC, OP_TOPIC};
@@ -138,6 +139,7 @@ impl Transactions {
         self: &Arc<Self>,
         request: EndTransaction<'_>,
         wants_reply: bool,
+        caller: &Caller,
     ) -> Result<Answer, Refusal> {
         if ![sys_flag::COMMIT, sys_flag::ROLLBACK].contains(&request.decision) {
             // The producer does not know yet, and will be asked.
@@ -147,7 +149,7 @@ impl Transactions {
         match self.store.reader(Reach::Memory).record_at(request.log_offset) {
             Err(ReadError::Cold) => {}
             found => {
-                let end = self.end_half(&found?, request)?;
+                let end = self.end_half(&found?, request, caller)?;
                 let settled = async move {
                     this.appender.settle_or_refuse(end).await.map(|()| Frame::success())
                 };
@@ -160,16 +162,25 @@ impl Transactions {
         }
         let (group, request) =
             (request.producer_group.to_owned(), EndTransaction { producer_group: "", ..request });
+        let caller = caller.clone();
         let ended = tokio::spawn(async move {
             let found = this.store.read(move |reader| reader.record_at(request.log_offset)).await?;
-            let end =
-                this.end_half(&found, EndTransaction { producer_group: &group, ..request })?;
+            let end = this.end_half(
+                &found,
+                EndTransaction { producer_group: &group, ..request },
+                &caller,
+            )?;
             this.appender.settle_or_refuse(end).await.map(|()| Frame::success())
         });
         Ok(Answer::later(async move { ended.await.map_err(Refusal::system)? }))
     }
 
-    fn end_half(&self, found: &Found, request: EndTransaction<'_>) -> Result<LogOffset, Refusal> {
+    fn end_half(
+        &self,
+        found: &Found,
+        request: EndTransaction<'_>,
+        caller: &Caller,
+    ) -> Result<LogOffset, Refusal> {
         let is_named = |half: &Record<'_>| {
             (half.topic, half.queue_offset, half.properties.get(PRODUCER_GROUP))
                 == (HALF_TOPIC, request.half_offset, Some(request.producer_group))
@@ -177,6 +188,7 @@ impl Transactions {
         let half = found.records().find(is_named).ok_or_else(|| {
             Refusal::system("these offsets and this producer group name no half message")
         })?;
+        caller.may_on_record(Actions::PUB, &half)?;
         if !request.answers_check
             && half.properties.get(CHECK_IMMUNITY_SEC).is_some()
             && now_ms() > self.immune_until(&half)

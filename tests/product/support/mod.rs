@@ -27,6 +27,8 @@ pub fn environment(home: &Path) -> Environment {
         host_ip: [127, 0, 0, 1].into(),
         namesrv_addresses: String::new(),
         address_server: Default::default(),
+        rocketmq_home: home.display().to_string(),
+        plain_acl_file: "conf/plain_acl.yml".into(),
         memory_bytes: 1 << 30,
     }
 }

@@ -1,0 +1,27 @@
+//! Credentials for a broker that has access control.
+
+use anyhow::Context;
+
+use crate::config::Credentials;
+
+/// The secret has no flag, because anybody on the machine can read a command line.
+const SECRET_VARIABLE: &str = "BOOSTERMQ_SECRET_KEY";
+
+#[derive(Debug, clap::Args)]
+pub struct CredentialFlags {
+    /// Sign requests as this account, with the secret in BOOSTERMQ_SECRET_KEY
+    #[arg(long, value_name = "NAME", env = "BOOSTERMQ_ACCESS_KEY")]
+    access_key: Option<String>,
+}
+
+impl CredentialFlags {
+    pub fn credentials(&self) -> anyhow::Result<Option<Credentials>> {
+        let with_secret = |access_key| {
+            let secret_key = std::env::var(SECRET_VARIABLE).ok();
+            let secret_key = secret_key
+                .with_context(|| format!("--access-key needs its secret in {SECRET_VARIABLE}"))?;
+            Ok(Credentials { access_key, secret_key })
+        };
+        self.access_key.clone().map(with_secret).transpose()
+    }
+}
