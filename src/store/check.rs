@@ -54,7 +54,8 @@ pub fn check(
     let topics = inspect(config, disk)?;
     let survey = Survey::take(config, disk, &topics)?;
     let Survey { log, files_end, durable, is_ours, stopped_cleanly, .. } = &survey;
-    if *files_end == 0 && !is_ours {
+    // A broker that has never had a message has no log file either, but it has left this.
+    if *files_end == 0 && !disk.exists(&config.root.join("checkpoint"))? {
         return Err(OpenError::NoLog(config.log_directories[0].clone()));
     }
     let mut checked = Checked {

@@ -4,23 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::acl::{AccessControl, Caller};
 use crate::config::Identity;
 use crate::protocol::acl::{AclQuery, PlainAccountChange, PlainVersionReply, UserInfo, UserQuery};
 use crate::protocol::{Frame, Refusal, request, response};
-use crate::remoting::Answer;
+use crate::remoting::{Answer, Budget};
 
-/// Each holds its request, and a thread.
-const MAX_WAITING: usize = 8;
+/// Of all the requests that wait for their turn.
+const MAX_WAITING_BYTES: usize = 32 << 20;
+const REQUEST_OVERHEAD_BYTES: usize = 4 << 10;
 
 pub struct AccountAdmin {
     pub control: AccessControl,
     identity: Identity,
     address: String,
-    waiting: Arc<Semaphore>,
+    waiting: Budget<MAX_WAITING_BYTES>,
+    turn: Mutex<()>,
 }
 
 /// Java answers "none" with no body.
@@ -34,17 +36,25 @@ impl AccountAdmin {
             control,
             identity,
             address,
-            waiting: Arc::new(Semaphore::new(MAX_WAITING)),
+            waiting: Budget::default(),
+            turn: Mutex::default(),
         })
     }
 
     pub fn answer(self: &Arc<Self>, frame: &Frame<'_>, caller: &Caller) -> Result<Answer, Refusal> {
-        let place = Arc::clone(&self.waiting).try_acquire_owned();
-        let place =
-            place.map_err(|_| Refusal::system("too many requests about accounts are waiting"))?;
+        let fields = frame.fields.0.iter().map(|(name, value)| 64 + name.len() + value.len());
+        let bytes =
+            REQUEST_OVERHEAD_BYTES + frame.body.len() + frame.remark.len() + fields.sum::<usize>();
+        let charge = self
+            .waiting
+            .charge(bytes)
+            .ok_or_else(|| Refusal::system("too many requests about accounts are waiting"))?;
         let (this, frame, caller) = (Arc::clone(self), frame.clone().into_owned(), caller.clone());
-        let answered = spawn_blocking(move || (this.serve(&frame, &caller), place).0);
-        Ok(Answer::later(async move { answered.await.map_err(Refusal::system)? }))
+        Ok(Answer::later(async move {
+            let (_turn, admin) = (this.turn.lock().await, Arc::clone(&this));
+            let answered = spawn_blocking(move || (admin.serve(&frame, &caller), charge).0);
+            answered.await.map_err(Refusal::system)?
+        }))
     }
 
     fn serve(&self, frame: &Frame<'_>, caller: &Caller) -> Result<Frame<'static>, Refusal> {

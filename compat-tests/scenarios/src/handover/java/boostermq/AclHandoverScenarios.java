@@ -117,11 +117,11 @@ class AclHandoverScenarios {
                             var failure = assertThrows(Exception.class, () -> producer.send(new Message(topic.name(), "no".getBytes(UTF_8))));
                             assertTrue((failure + " " + failure.getCause()).contains(" permission "), failure::toString);
                         }
-                        account.call(broker, 28, Map.of(), "").succeeded();
+                        account.call(broker, 26, Map.of(), "").succeeded();
                         account.call(broker, 215, Map.of("topic", open.name()), "").expect(1);
                     }
                 }
-                new Account("publisher", "a guess").call(broker, 28, Map.of(), "").expect(1);
+                new Account("publisher", "a guess").call(broker, 26, Map.of(), "").expect(1);
                 assertTrue(OPERATOR.call(broker, 52, Map.of(), "").succeeded().field("version").contains("\"counter\":1"));
             }
         }

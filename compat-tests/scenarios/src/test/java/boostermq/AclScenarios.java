@@ -31,6 +31,7 @@ import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
@@ -88,9 +89,11 @@ class AclScenarios {
             var twice = List.of("batch-1", "batch-1", "batch-2", "batch-2", "committed", "committed", "single", "single");
             assertEquals(twice, Messages.sortedBodies(Inbox.answering(ConsumeConcurrentlyStatus.RECONSUME_LATER, consumer).await(8)));
 
-            var finder = reader.producer(clients);
+            var finder = new DefaultMQAdminExt(reader.hook(), Await.PATIENCE.toMillis());
+            clients.adopt(finder, finder::shutdown);
+            finder.start();
             assertEquals("single", Messages.body(finder.viewMessage(topic.name(), uniqueKey)));
-            var refused = assertThrows(Exception.class, () -> finder.send(message(topic, "no")));
+            var refused = assertThrows(Exception.class, () -> reader.producer(clients).send(message(topic, "no")));
             assertTrue((refused + " " + refused.getCause()).contains("has no permission"), refused::toString);
         }
     }
@@ -99,12 +102,12 @@ class AclScenarios {
     void aStrangerAWrongSecretAndADisabledUserAreRefused() throws Exception {
         Account user = Account.newUser(broker);
         user.grant(broker, "*", "All", "Allow");
-        user.call(broker, 28, Map.of(), "").succeeded();
-        broker.call(new Request(28)).expect(NO_PERMISSION);
-        new Account("stranger", user.secret()).call(broker, 28, Map.of(), "").expect(NO_PERMISSION);
-        new Account(user.name(), "a guess").call(broker, 28, Map.of(), "").expect(NO_PERMISSION);
+        user.call(broker, 26, Map.of(), "").succeeded();
+        broker.call(new Request(26)).expect(NO_PERMISSION);
+        new Account("stranger", user.secret()).call(broker, 26, Map.of(), "").expect(NO_PERMISSION);
+        new Account(user.name(), "a guess").call(broker, 26, Map.of(), "").expect(NO_PERMISSION);
         OPERATOR.call(broker, 3002, Map.of("username", user.name()), "{\"userStatus\":\"disable\"}").succeeded();
-        user.call(broker, 28, Map.of(), "").expect(NO_PERMISSION);
+        user.call(broker, 26, Map.of(), "").expect(NO_PERMISSION);
     }
 
     @ParameterizedTest
