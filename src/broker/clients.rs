@@ -253,7 +253,6 @@ impl Clients {
         })
     }
 
-    #[allow(dead_code)]
     pub fn all_producers(&self) -> Vec<(String, Vec<Member>)> {
         let members = |members: &Members| members.values().cloned().collect();
         self.0.read().producers.iter().map(|(name, group)| (name.clone(), members(group))).collect()

@@ -17,7 +17,7 @@ use crate::disk::Table;
 use crate::message::{QueueId, QueueOffset, names};
 use crate::protocol::Refusal;
 use crate::protocol::metadata::DataVersion;
-use crate::store::{Found, Store};
+use crate::store::Store;
 
 /// About 150,000 pairs of topic and group, with eight queues each. Saving makes a copy.
 const MAX_TABLE_BYTES: usize = 80 << 20;
@@ -226,18 +226,6 @@ impl Offsets {
     pub fn take_reset(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
         let mut resets = self.resets.lock();
         if resets.is_empty() { None } else { resets.remove(&(key(topic, group), queue_id)) }
-    }
-
-    pub fn note_pull(
-        &self,
-        topic: &str,
-        group: &str,
-        queue_id: QueueId,
-        next: QueueOffset,
-        messages: usize,
-    ) {
-        let found = Found { next, count: messages, ..Found::default() };
-        self.deliveries.note_pull(topic, group, queue_id, &found);
     }
 
     /// As `consumerOffset.json` has them.

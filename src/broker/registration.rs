@@ -103,6 +103,17 @@ impl Registrar {
         &self.address
     }
 
+    /// Tells whether a nameserver has this broker's registration, or none is set.
+    #[allow(dead_code)]
+    pub fn presence(&self) -> impl Fn() -> bool + use<> {
+        let (progress, given) = (self.progress.subscribe(), self.nameservers.given.subscribe());
+        let has_address_server = self.config.address_server.is_some();
+        move || {
+            let is_alone = given.borrow().is_empty() && !has_address_server;
+            is_alone || progress.borrow().iter().flatten().any(|(_, one)| one.revision > 0)
+        }
+    }
+
     /// `leaving` unregisters when it stops; `settling` must run for as long as requests are served.
     pub fn start(self, leaving: &mut Tasks, settling: &mut Tasks) {
         let this = Arc::new(self);

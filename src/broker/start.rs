@@ -48,7 +48,7 @@ impl Broker {
         let store = Store::open(
             config.store.clone(),
             Arc::clone(&disk),
-            SocketAddr::new(config.identity.ip, port),
+            SocketAddr::new(config.identity.ip, config.identity.port(port)),
         )?;
         let [mut registration, mut rooms, mut tables, mut store_task]: [Tasks; 4] =
             Default::default();

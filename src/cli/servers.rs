@@ -84,7 +84,7 @@ async fn start_broker(config: BrokerConfig, settings: &Settings) -> anyhow::Resu
     }
     let (name, nameservers) =
         (config.identity.name.clone(), config.registration.nameservers.join(";"));
-    if nameservers.is_empty() {
+    if nameservers.is_empty() && config.registration.address_server.is_none() {
         tracing::warn!(
             "no nameserver is set, so no client will find this broker; use -n, namesrvAddr or NAMESRV_ADDR"
         );

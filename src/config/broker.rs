@@ -112,7 +112,6 @@ pub struct SendConfig {
 
 #[derive(Debug, Clone, Copy)]
 pub struct PullConfig {
-    pub max_bytes: usize,
     /// A new group starts at a queue's first message only if that is this close to the log's end.
     pub recent_log_bytes: u64,
 }
@@ -143,7 +142,6 @@ impl BrokerConfig {
                 region: settings.get("regionId", "DefaultRegion".to_owned())?,
             },
             pull: PullConfig {
-                max_bytes: tuning.max_pull_bytes,
                 recent_log_bytes: environment.memory_bytes / 100
                     * settings.get_within("accessMessageInMemoryMaxRatio", 40_u64, 0..=100)?,
             },

@@ -48,7 +48,6 @@ impl TimerConfig {
 
 #[derive(Debug, Clone, Copy)]
 pub struct TransactionConfig {
-    pub rejected: bool,
     /// How long a producer has before it is asked.
     pub timeout: Duration,
     pub check_interval: Duration,
@@ -58,7 +57,6 @@ pub struct TransactionConfig {
 impl TransactionConfig {
     pub(super) fn read(settings: &mut Settings) -> Result<Self, ConfigError> {
         Ok(Self {
-            rejected: settings.get("rejectTransactionMessage", false)?,
             timeout: settings.get("transactionTimeOut", Duration::from_secs(6))?,
             check_interval: settings
                 .get("transactionCheckInterval", Duration::from_secs(30))?

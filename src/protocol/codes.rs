@@ -1,6 +1,23 @@
 //! Request and response codes, under RocketMQ's names.
 
-pub mod request {
+macro_rules! codes {
+    (pub mod $module:ident { $($(#[$doc:meta])* pub const $name:ident: i32 = $code:literal;)* }) => {
+        pub mod $module {
+            $($(#[$doc])* pub const $name: i32 = $code;)*
+
+            /// Where two share a number, the first.
+            pub fn name(code: i32) -> Option<&'static str> {
+                #[allow(unreachable_patterns)]
+                match code {
+                    $($name => Some(stringify!($name)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+codes! { pub mod request {
     pub const SEND_MESSAGE: i32 = 10;
     pub const PULL_MESSAGE: i32 = 11;
     pub const QUERY_MESSAGE: i32 = 12;
@@ -125,9 +142,9 @@ pub mod request {
     pub const NOTIFICATION: i32 = 200_054;
     pub const POLLING_INFO: i32 = 200_055;
     pub const BATCH_ACK_MESSAGE: i32 = 200_151;
-}
+}}
 
-pub mod response {
+codes! { pub mod response {
     pub const SUCCESS: i32 = 0;
     pub const SYSTEM_ERROR: i32 = 1;
     pub const SYSTEM_BUSY: i32 = 2;
@@ -157,4 +174,4 @@ pub mod response {
     pub const UPDATE_AND_CREATE_ACL_CONFIG_FAILED: i32 = 209;
     pub const DELETE_ACL_CONFIG_FAILED: i32 = 210;
     pub const UPDATE_GLOBAL_WHITE_ADDRS_CONFIG_FAILED: i32 = 211;
-}
+}}

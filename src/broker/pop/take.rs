@@ -366,8 +366,10 @@ impl Popper {
                 *blocked_until = Some(blocked_until.map_or(until, |earlier| earlier.min(until)));
                 return Ok(());
             }
-            let (end, room_bytes) =
-                (lane.queue.end(), self.pull.max_bytes.saturating_sub(gathered.body.len()));
+            let (end, room_bytes) = (
+                lane.queue.end(),
+                self.access.live.load().max_pull_bytes.saturating_sub(gathered.body.len()),
+            );
             if from >= end
                 || gathered.count == poll.max_messages
                 || (room_bytes == 0 && gathered.count > 0)
@@ -430,13 +432,7 @@ impl Popper {
         } else if !self.flights.claim(lane, from..found.next, &found.offsets, receipt)? {
             return Ok(false);
         }
-        self.offsets.note_pull(
-            lane.queue.topic(),
-            &lane.group,
-            lane.queue.id(),
-            found.next,
-            found.count,
-        );
+        self.offsets.deliveries.note_pull(lane.queue.topic(), &lane.group, lane.queue.id(), found);
         Ok(true)
     }
 

@@ -39,7 +39,6 @@ const LOADING_UNITS: usize = 2048;
 
 /// How far the clerk has come, for operators.
 #[derive(Debug, Clone, Copy, Default)]
-#[allow(dead_code)]
 pub struct TimerStatus {
     pub first_unfired: EpochMillis,
     pub next_record: QueueOffset,
@@ -160,7 +159,6 @@ impl Clerk {
         Ok(clerk)
     }
 
-    #[allow(dead_code)]
     pub fn status(&self) -> watch::Receiver<TimerStatus> {
         self.publish_status();
         self.status.subscribe()

@@ -14,7 +14,6 @@ mod release;
 mod saver;
 mod wheel;
 
-#[allow(unused_imports)]
 pub use clerk::{Clerk, TimerStatus};
 pub use park::{Due, park, stage_until};
 pub use recall::{Recalls, recall_handle};
