@@ -1,0 +1,7 @@
+package boostermq.handover;
+
+class UsualLayoutJourneyScenarios extends Journey {
+    UsualLayoutJourneyScenarios() {
+        super("5.5.1", Layout.USUAL);
+    }
+}
