@@ -123,6 +123,7 @@ impl PlainAcl {
             authentication: Some(Vec::new()),
             authorization: Some(Vec::new()),
             refusal_code: response::SYSTEM_ERROR,
+            last_logged: Default::default(),
         });
         let this = Self { files, guard, loaded: Mutex::default() };
         this.reload().map_err(io::Error::other)?;

@@ -79,6 +79,7 @@ impl Users {
             authentication: config.authentication.clone(),
             authorization: config.authorization.clone(),
             refusal_code: response::NO_PERMISSION,
+            last_logged: Default::default(),
         });
         Ok(Arc::new(Self { path, guard, table: Mutex::new(table) }))
     }

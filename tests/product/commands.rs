@@ -194,3 +194,17 @@ fn a_client_command_without_a_cluster_says_what_to_do() {
     assert!(error.contains("127.0.0.1:1") && error.contains("boostermq standalone"), "{error}");
     failure_of(boostermq(home.path(), &["health", "127.0.0.1:1"]).output().unwrap());
 }
+
+#[test]
+fn the_manual_lists_every_setting_that_is_honoured() {
+    let (home, manual) = (tempdir().unwrap(), include_str!("../../docs/configuration.md"));
+    for server in ["broker", "namesrv"] {
+        let printed = stdout_of(boostermq(home.path(), &[server, "-p"]).output().unwrap());
+        let keys = printed.lines().filter_map(|line| line.split('=').next());
+        let missing: Vec<_> = keys.filter(|key| !manual.contains(&format!("`{key}`"))).collect();
+        assert!(
+            printed.contains("listenPort") && missing.is_empty(),
+            "docs/configuration.md lacks {missing:?}"
+        );
+    }
+}
