@@ -378,12 +378,12 @@ impl Store {
         let queues = &self.parts.queues;
         let checkpoint = &mut *self.parts.checkpoint.lock();
         let (was_stored, end) = self.writer.at_end(|end| (queues.forget(topic), end));
-        if !was_stored {
-            return Ok(());
+        if was_stored {
+            checkpoint.queues.remove(topic);
+            checkpoint.deleted_topics.insert(topic.to_owned(), end);
+            checkpoint.doomed.push(topic.to_owned());
         }
-        checkpoint.queues.remove(topic);
-        checkpoint.deleted_topics.insert(topic.to_owned(), end);
-        checkpoint.doomed.push(topic.to_owned());
+        // Even if it was not: an earlier try may have met a full disk.
         self.parts
             .finish_deletions(checkpoint)
             .inspect_err(|error| self.writer.fail_unless_short(error))

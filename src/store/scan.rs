@@ -69,7 +69,15 @@ pub fn scan(
         let (hole, bytes) = window.hole(offset, damage, durable, range.end)?;
         let mended = record::mended(&bytes).filter(|_| log.is_sealed(offset));
         let mended = mended.as_deref().and_then(|bytes| log.check(offset, bytes).ok());
-        if offset >= durable && mended.is_none() && window.could_be_torn(offset, size, damage)? {
+        // A lost sector looks like one flipped bit if the record had no more than that in it.
+        let flipped = mended
+            .as_ref()
+            .and_then(|record| record.bytes.iter().zip(&bytes).position(|(was, is)| was != is));
+        let could_be_torn = match flipped {
+            Some(index) => window.is_unwritten(offset, offset + index as u64)?,
+            None => window.could_be_torn(offset, size, damage)?,
+        };
+        if offset >= durable && could_be_torn {
             break;
         }
         // Damage that has hit the body has most likely spared the rest.
@@ -220,6 +228,14 @@ impl Window<'_> {
             at += len as u64;
         }
         Ok((None, written_end))
+    }
+
+    /// Whether the sector around `at` has only zeros from `offset` on.
+    fn is_unwritten(&mut self, offset: LogOffset, at: LogOffset) -> Result<bool, ReadError> {
+        let sector = at - (at - self.log.files.file_around(at).start) % SECTOR_BYTES;
+        let (start, end) = (sector.max(offset), sector + SECTOR_BYTES);
+        let len = (end - start) as usize;
+        Ok(self.show(start, len)?.iter().take(len).all(|&byte| byte == 0))
     }
 
     /// A write that did not finish leaves zeros to the end of a sector, since the log is written
