@@ -57,6 +57,8 @@ mod heal;
 
 mod reader;
 
+mod unclaimed;
+
 mod upkeep;
 
 use std::collections::HashSet;
@@ -87,6 +89,7 @@ use self::keeper::Keeper;
 use self::ownership::Ownership;
 use self::parts::Parts;
 use self::survey::Survey;
+use self::unclaimed::Unclaimed;
 use self::writer::Writer;
 use crate::config::{FlushMode, RetentionConfig, StoreConfig};
 use crate::disk::{Disk, is_shortage};
@@ -103,6 +106,7 @@ pub struct Store {
     keeper: Keeper,
     ownership: Ownership,
     suspects: Suspects,
+    unclaimed: Unclaimed,
     expiry_wanted: AtomicBool,
 }
 
@@ -127,7 +131,17 @@ impl Store {
             .prepare(mark.end)
             .or_else(|error| if is_shortage(&error) { Ok(()) } else { Err(error) })?;
         let (suspects, expiry_wanted) = Default::default();
-        Ok(Arc::new(Self { host, parts, writer, keeper, ownership, suspects, expiry_wanted }))
+        let unclaimed = Unclaimed::default();
+        Ok(Arc::new(Self {
+            host,
+            parts,
+            writer,
+            keeper,
+            ownership,
+            suspects,
+            unclaimed,
+            expiry_wanted,
+        }))
     }
 
     /// Writes what is appended until [`Store::close`], then leaves the store cleanly stopped.
@@ -333,14 +347,23 @@ impl Store {
     /// Runs `read` here if its data is in memory, and otherwise again on a thread that may wait.
     pub async fn read<T: Send + 'static>(
         self: &Arc<Self>,
-        read: impl Fn(Reader<'_>) -> Result<T, ReadError> + Send + 'static,
+        mut read: impl Fn(Reader<'_>) -> Result<T, ReadError> + Send + 'static,
     ) -> Result<T, ReadError> {
-        match read(self.reader(Reach::Memory)) {
-            Err(ReadError::Cold) => {}
-            result => return result,
+        loop {
+            match read(self.reader(Reach::Memory)) {
+                Err(ReadError::Cold) => {}
+                result => return result,
+            }
+            let store = Arc::clone(self);
+            let reading = spawn_blocking(move || {
+                (store.unclaimed.keep(read(store.reader(Reach::Disk))), read)
+            });
+            let kept;
+            (kept, read) = reading.await.map_err(io::Error::from)?;
+            if let Some(result) = kept.lock().take() {
+                return result;
+            }
         }
-        let store = Arc::clone(self);
-        spawn_blocking(move || read(store.reader(Reach::Disk))).await.map_err(io::Error::from)?
     }
 
     /// For a thread that may wait. It still tries memory first, which serves many records faster.
