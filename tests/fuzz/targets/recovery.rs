@@ -12,7 +12,7 @@ use boostermq::config::{BrokerConfig, Environment, Settings};
 use boostermq::disk::OsDisk;
 use boostermq::filter::Filter;
 use boostermq::message::{Message, PropertyList, Record};
-use boostermq::store::{Batch, KeyKind, Limits, OpenError, Reach, Store};
+use boostermq::store::{Author, Batch, KeyKind, Limits, OpenError, Reach, Store};
 
 const SETTINGS: &str = "mappedFileSizeCommitLog=4096\nmappedFileSizeConsumeQueue=100\n\
     maxHashSlotNum=4\nmaxIndexNum=24\n";
@@ -71,7 +71,7 @@ async fn put(store: &Store, number: usize) {
     };
     let mut batch = Batch::default();
     store.stage(&mut batch, &message).unwrap();
-    store.committed(store.append(batch).unwrap().end).await.unwrap();
+    store.committed(store.append(batch, Author::Producer).unwrap().end).await.unwrap();
 }
 
 fn files_under(home: &Path, path: &Path) -> Files {
