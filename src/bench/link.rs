@@ -4,10 +4,10 @@
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::plan::BenchError;
 use crate::protocol::{Encoding, Envelope, Frame, WriteHeader, decode, encode_head};
+use crate::remoting::{Stream, dial};
 
 /// Requests that wait to be written.
 #[derive(Debug)]
@@ -38,21 +38,20 @@ impl Requests {
 #[derive(Debug)]
 pub struct Link {
     pub requests: Requests,
-    socket: TcpStream,
+    socket: Stream,
     input: Vec<u8>,
 }
 
 impl Link {
     pub async fn connect(address: &str, encoding: Encoding) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+        let (socket, _) = dial(address).await?;
         Ok(Self { requests: Requests { encoding, bytes: Vec::new() }, socket, input: Vec::new() })
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
         self.socket.write_all(&self.requests.bytes).await?;
         self.requests.bytes.clear();
-        Ok(())
+        self.socket.flush().await
     }
 
     /// Waits for more bytes, with room for `expected` of them. Cancel safe.

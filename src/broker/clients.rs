@@ -39,7 +39,7 @@ pub struct Member {
 impl Member {
     fn describe(&self) -> ClientConnection {
         ClientConnection {
-            client_addr: self.peer.address().to_string(),
+            client_addr: self.peer.source().to_string(),
             client_id: self.client_id.to_string(),
             language: self.language.name(),
             version: self.version,

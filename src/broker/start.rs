@@ -42,6 +42,7 @@ impl Broker {
     ) -> Result<Self, StartError> {
         // Ports first: a second broker on the same settings must not get as far as the store.
         let listeners = bind_both(config.listen.address)?;
+        let server = Server::new(&config.listen)?;
         let port = listeners[0].address().port();
         let control =
             AccessControl::load(&config.acl.mode, &config.identity.cluster, &config.store.root)?;
@@ -54,8 +55,7 @@ impl Broker {
             Default::default();
         store_task.spawn(|_| Arc::clone(&store).run());
 
-        let (server, nameservers) =
-            (Server::new(config.listen.memory_bytes), Arc::new(Nameservers::default()));
+        let nameservers = Arc::new(Nameservers::default());
         let assembly = Assembly {
             config: &config,
             disk,
@@ -69,7 +69,7 @@ impl Broker {
         let topics = Arc::clone(&handlers.topic_admin.topics);
         for listener in listeners {
             let (handlers, stopping) = (Arc::clone(&handlers), server.stopping());
-            server.serve(listener, config.listen.idle_limit, move |peer| {
+            server.serve(listener, move |peer| {
                 BrokerSession::new(Arc::clone(&handlers), peer, stopping.child_token())
             });
         }

@@ -11,24 +11,47 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::bench::{self, Plan};
 use crate::cluster::{Cluster, Outgoing, Placement, Pulled, pull};
-use crate::config::RegistrationConfig;
+use crate::config::{RegistrationConfig, TlsConfig};
 use crate::message::properties::{KEYS, TAGS};
 use crate::message::{QueueId, QueueOffset, Record, expand_body, names};
 use crate::protocol::metadata::permission;
 use crate::protocol::{Frame, MAX_FRAME_BYTES, request};
-use crate::remoting::{CallError, connect};
+use crate::remoting::{CallError, connect, secure_outgoing};
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
+
+#[derive(Debug, clap::Args)]
+struct TlsFlag {
+    /// Connect by TLS, with the -Dtls.* settings in JAVA_OPT_EXT. Without any, no certificate is checked
+    #[arg(long)]
+    tls: bool,
+}
+
+impl TlsFlag {
+    fn apply(&self) -> anyhow::Result<()> {
+        let config = TlsConfig::detect()?;
+        let config = TlsConfig { outgoing: config.outgoing || self.tls, ..config };
+        config
+            .warnings
+            .iter()
+            .filter(|_| config.outgoing)
+            .for_each(|warning| tracing::warn!("{warning}"));
+        Ok(secure_outgoing(&config)?)
+    }
+}
 
 #[derive(Debug, clap::Args)]
 struct ClusterFlags {
     /// The nameservers, as host:port;host:port
     #[arg(short = 'n', long = "namesrvAddr", value_name = "ADDRS", env = "NAMESRV_ADDR", default_value = DEFAULT_NAMESERVER)]
     nameservers: String,
+    #[command(flatten)]
+    tls: TlsFlag,
 }
 
 impl ClusterFlags {
     fn cluster(&self) -> anyhow::Result<Cluster> {
+        self.tls.apply()?;
         Ok(Cluster::new(
             RegistrationConfig::split_addresses(&self.nameservers)
                 .map_err(|problem| anyhow!(problem))?,
@@ -227,10 +250,13 @@ pub struct Health {
     /// One answer from any of these is enough
     #[arg(value_name = "ADDR", default_values = ["127.0.0.1:10911", DEFAULT_NAMESERVER])]
     addresses: Vec<String>,
+    #[command(flatten)]
+    tls: TlsFlag,
 }
 
 impl Health {
     pub async fn run(self) -> anyhow::Result<()> {
+        self.tls.apply()?;
         let mut failures = Vec::new();
         for address in &self.addresses {
             // Harmless on either kind of server; even a refusal shows that requests are served.

@@ -25,31 +25,10 @@ pub struct Environment {
 
 impl Environment {
     pub fn detect() -> Result<Self, ConfigError> {
-        let java_options =
-            ["JAVA_OPT", "JAVA_OPT_EXT"].map(|name| env::var(name).unwrap_or_default()).join(" ");
+        let options = java_options();
         let property = |name: &str| {
-            let prefix = format!("-D{name}=");
-            java_options
-                .split_whitespace()
-                .filter_map(|word| word.strip_prefix(&prefix))
-                .next_back()
+            java_properties(&options).filter(|(key, _)| *key == name).map(|(_, value)| value).last()
         };
-        let enforces_tls =
-            property("tls.server.mode").filter(|mode| mode.eq_ignore_ascii_case("enforcing"));
-        for (key, value) in
-            [("tls.server.mode", enforces_tls), ("tls.config.file", property("tls.config.file"))]
-        {
-            if let Some(value) = value {
-                let (place, problem) =
-                    ("JAVA_OPT or JAVA_OPT_EXT".into(), "TLS is not supported".into());
-                return Err(ConfigError::BadValue {
-                    place,
-                    key: key.into(),
-                    value: value.into(),
-                    problem,
-                });
-            }
-        }
         Ok(Self {
             home: property("user.home")
                 .map(PathBuf::from)
@@ -73,6 +52,15 @@ impl Environment {
             memory_bytes: memory_bytes(),
         })
     }
+}
+
+pub(super) fn java_options() -> String {
+    ["JAVA_OPT", "JAVA_OPT_EXT"].map(|name| env::var(name).unwrap_or_default()).join(" ")
+}
+
+/// The `-D` flags among `options`. The last for a name wins.
+pub(super) fn java_properties(options: &str) -> impl Iterator<Item = (&str, &str)> {
+    options.split_whitespace().filter_map(|word| word.strip_prefix("-D")?.split_once('='))
 }
 
 /// The machine's memory, or the lowest cap of the control groups that we run in.

@@ -24,7 +24,6 @@ use crate::run_time_settings::RunTimeSettings;
 use crate::tasks::Tasks;
 
 /// A running nameserver.
-#[derive(Debug)]
 pub struct Namesrv {
     address: SocketAddr,
     server: Server,
@@ -40,7 +39,7 @@ impl Namesrv {
     ) -> io::Result<Self> {
         let listener = Listener::bind(config.listen.address)?;
         let key_values = Table::load(JsonFile::new(Arc::clone(&disk), config.kv_path))?;
-        let (server, mut tasks) = (Server::new(config.listen.memory_bytes), Tasks::default());
+        let (server, mut tasks) = (Server::new(&config.listen)?, Tasks::default());
         tasks.spawn(|stop| {
             Arc::clone(&key_values).keep_saved(Duration::from_secs(5), || Ok(()), stop)
         });
@@ -56,9 +55,7 @@ impl Namesrv {
         let scanner = Arc::clone(&handlers);
         tasks.repeat(config.scan_interval, move || scanner.expire_brokers());
         let address = listener.address();
-        server.serve(listener, config.listen.idle_limit, move |peer| {
-            NamesrvSession::new(Arc::clone(&handlers), peer)
-        });
+        server.serve(listener, move |peer| NamesrvSession::new(Arc::clone(&handlers), peer));
         Ok(Self { address, server, tasks })
     }
 

@@ -23,8 +23,6 @@ pub(super) const MAX_FIELDS: usize = 256;
 pub enum FrameError {
     #[error("a frame of {0} bytes exceeds the limit of {MAX_FRAME_BYTES}")]
     TooLarge(usize),
-    #[error("the peer speaks TLS, which is not supported")]
-    Tls,
     #[error("the lengths in a frame do not add up")]
     Lengths,
     #[error("unknown header encoding {0}")]
@@ -46,11 +44,7 @@ pub fn decode<'a>(input: &mut &'a [u8]) -> Result<Option<Frame<'a>>, FrameError>
     let Some(prefix) = input.first_chunk() else { return Ok(None) };
     let len = u32::from_be_bytes(*prefix) as usize + 4;
     if len > MAX_FRAME_BYTES {
-        return Err(if prefix.starts_with(&[0x16, 3]) {
-            FrameError::Tls
-        } else {
-            FrameError::TooLarge(len)
-        });
+        return Err(FrameError::TooLarge(len));
     }
     let Some(frame) = input.split_off(..len) else { return Ok(None) };
     let mut rest = &frame[4..];

@@ -9,14 +9,14 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::ledger::{Account, Usage};
 use super::peer::{Outbox, Peer};
 use super::replies::{Replies, Session};
+use super::stream::Stream;
 use crate::protocol::{FrameError, MAX_FRAME_BYTES, decode};
 
 const READ_BYTES: usize = 128 << 10;
@@ -41,7 +41,7 @@ enum Ended {
 }
 
 pub(super) struct Connection<S> {
-    socket: TcpStream,
+    socket: Stream,
     peer: Peer,
     outbox: Outbox,
     session: S,
@@ -57,16 +57,9 @@ pub(super) struct Connection<S> {
 }
 
 impl<S: Session> Connection<S> {
-    pub fn new(
-        socket: TcpStream,
-        peer: Peer,
-        outbox: Outbox,
-        session: S,
-        account: Account,
-    ) -> io::Result<Self> {
-        socket.set_nodelay(true)?;
+    pub fn new(socket: Stream, peer: Peer, outbox: Outbox, session: S, account: Account) -> Self {
         let (replies, input) = Default::default();
-        Ok(Self {
+        Self {
             socket,
             peer,
             outbox,
@@ -77,7 +70,7 @@ impl<S: Session> Connection<S> {
             had_traffic: false,
             completed_frame: false,
             account,
-        })
+        }
     }
 
     pub async fn run(mut self, idle_limit: Duration, stop: CancellationToken) {
@@ -143,7 +136,7 @@ impl<S: Session> Connection<S> {
 
     fn book(&mut self) {
         let output = &self.replies.output;
-        let buffered = self.input.capacity() + output.capacity();
+        let buffered = self.input.capacity() + output.capacity() + self.socket.buffered();
         let kept_up = std::mem::take(&mut self.completed_frame) && output.is_empty();
         self.account.book(Usage { buffered, waiting: self.replies.waiting_bytes() }, kept_up);
         // Nothing else may wake a connection after this turn, if all of them have stalled.
@@ -219,6 +212,7 @@ impl<S: Session> Connection<S> {
                 }
                 self.had_traffic = true;
             }
+            ready!(Pin::new(&mut self.socket).poll_flush(context))?;
             if gathered_all {
                 return if self.replies.is_waiting() { Poll::Pending } else { Poll::Ready(Ok(())) };
             }

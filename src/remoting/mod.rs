@@ -5,13 +5,19 @@
 
 mod budget;
 mod connection;
+mod dial;
+mod door;
 mod ledger;
 mod output;
 mod peer;
 mod replies;
 mod server;
+mod stream;
+mod tls;
 
 pub use budget::{Budget, Charge};
+pub use dial::{dial, secure_outgoing};
 pub use peer::{CallError, ConnectionId, Peer, connect};
 pub use replies::{Answer, Replies, Session};
 pub use server::{Listener, Server};
+pub use stream::Stream;

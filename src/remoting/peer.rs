@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connection::Connection;
+use super::dial::dial;
 use super::ledger::Ledger;
 use super::replies::{Replies, Session};
 use crate::protocol::{Envelope, Frame, Refusal};
@@ -22,11 +22,15 @@ use crate::protocol::{Envelope, Frame, Refusal};
 const OUTBOX_FRAMES: usize = 1024;
 /// A peer that has this much to read is sent no further request.
 const MAX_UNSENT_BYTES: usize = 32 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CLIENT_IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 /// Unique within the process.
 pub type ConnectionId = u64;
+
+pub(super) fn next_connection_id() -> ConnectionId {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -57,6 +61,7 @@ pub struct Peer {
 struct Shared {
     id: ConnectionId,
     address: SocketAddr,
+    source: SocketAddr,
     outbox: mpsc::Sender<Posted>,
     unsent_bytes: AtomicUsize,
     next_opaque: AtomicI32,
@@ -64,13 +69,15 @@ struct Shared {
 }
 
 impl Peer {
-    pub(super) fn new(address: SocketAddr) -> (Self, Outbox) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    pub(super) fn new(id: ConnectionId, address: SocketAddr, source: SocketAddr) -> (Self, Outbox) {
+        // The C++ client cannot read a record with an IPv6 host, so avoid needless ones.
+        let [address, source] =
+            [address, source].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
         let (outbox, receiver) = mpsc::channel(OUTBOX_FRAMES);
         let shared = Shared {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            // The C++ client cannot read a record with an IPv6 host, so avoid needless ones.
-            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+            id,
+            address,
+            source,
             outbox,
             unsent_bytes: AtomicUsize::new(0),
             next_opaque: AtomicI32::new(0),
@@ -83,8 +90,14 @@ impl Peer {
         self.shared.id
     }
 
+    /// The other end of the socket, which may be a proxy.
     pub fn address(&self) -> SocketAddr {
         self.shared.address
+    }
+
+    /// Whom the connection is from, by the word of a proxy that we trust. Access rules go by this.
+    pub fn source(&self) -> SocketAddr {
+        self.shared.source
     }
 
     pub fn is_closed(&self) -> bool {
@@ -179,12 +192,12 @@ impl Session for Caller {
 /// Connects to `host:port`, resolving the name afresh.
 pub async fn connect(address: &str) -> Result<Peer, CallError> {
     let attempt = async {
-        let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-        let (peer, outbox) = Peer::new(socket.peer_addr()?);
+        let (socket, reached) = dial(address).await?;
+        let (peer, outbox) = Peer::new(next_connection_id(), reached, reached);
         let stop = CancellationToken::new();
         // We choose how many of these there are, so the bounds of each are enough.
         let account = Ledger::new(usize::MAX).open(peer.id());
-        let connection = Connection::new(socket, peer.clone(), outbox, Caller, account)?;
+        let connection = Connection::new(socket, peer.clone(), outbox, Caller, account);
         tokio::spawn(connection.run(CLIENT_IDLE_LIMIT, stop.clone()));
         Ok(Peer { _owner: Some(Arc::new(stop.drop_guard())), ..peer })
     };

@@ -1,19 +1,23 @@
 //! Listening ports, and the tasks behind them.
 
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use tokio::net::{TcpListener, TcpSocket};
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::connection::Connection;
+use super::dial::secure_outgoing;
+use super::door::{Door, TurnedAway};
 use super::ledger::Ledger;
-use super::peer::Peer;
+use super::peer::{Peer, next_connection_id};
 use super::replies::Session;
 use crate::config::ListenConfig;
 use crate::disk::raise_descriptor_limit;
@@ -58,43 +62,46 @@ impl Listener {
     }
 }
 
-#[derive(Debug)]
 pub struct Server {
     stop: CancellationToken,
     tasks: TaskTracker,
-    ledger: Arc<Ledger>,
-    places: Arc<Semaphore>,
+    entrance: Arc<Entrance>,
 }
 
-impl Default for Server {
-    fn default() -> Self {
-        Self::new(ListenConfig::default_memory_bytes())
-    }
+/// What all ports of a server share.
+struct Entrance {
+    door: Door,
+    idle_limit: Duration,
+    ledger: Arc<Ledger>,
+    places: Arc<Semaphore>,
+    quiet_until: Mutex<Instant>,
 }
 
 impl Server {
-    /// Frames and waiting requests get half of `memory_bytes`.
-    pub fn new(memory_bytes: usize) -> Self {
-        let places = (memory_bytes / MEMORY_PER_CONNECTION).min(MAX_CONNECTIONS);
-        Self {
-            stop: CancellationToken::new(),
-            tasks: TaskTracker::new(),
-            ledger: Ledger::new(memory_bytes / 2),
+    /// Also sees to it that the connections which the server opens use TLS, if they are to.
+    pub fn new(config: &ListenConfig) -> io::Result<Self> {
+        config.tls.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        secure_outgoing(&config.tls)?;
+        let places = (config.memory_bytes / MEMORY_PER_CONNECTION).min(MAX_CONNECTIONS);
+        let entrance = Arc::new(Entrance {
+            door: Door::new(config)?,
+            idle_limit: config.idle_limit,
+            ledger: Ledger::new(config.memory_bytes / 2),
             places: Arc::new(Semaphore::new(places)),
-        }
+            quiet_until: Mutex::new(Instant::now()),
+        });
+        Ok(Self { stop: CancellationToken::new(), tasks: TaskTracker::new(), entrance })
     }
 
     /// Serves each connection to `listener` with a session from `open`.
     pub fn serve<S: Session>(
         &self,
         listener: Listener,
-        idle_limit: Duration,
-        open: impl Fn(Peer) -> S + Send + 'static,
+        open: impl Fn(Peer) -> S + Send + Sync + 'static,
     ) {
         let (stop, tasks) = (self.stop.clone(), self.tasks.clone());
-        let (ledger, places) = (Arc::clone(&self.ledger), Arc::clone(&self.places));
+        let (entrance, open) = (Arc::clone(&self.entrance), Arc::new(open));
         self.tasks.spawn(async move {
-            let mut quiet_until = Instant::now();
             while let Some(accepted) = stop.run_until_cancelled(listener.socket.accept()).await {
                 let (socket, address) = match accepted {
                     Ok(accepted) => accepted,
@@ -105,22 +112,16 @@ impl Server {
                         continue;
                     }
                 };
-                let place = match take_place(&places) {
-                    Ok(place) => place,
-                    Err(limit) => {
-                        if quiet_until <= Instant::now() {
-                            quiet_until = Instant::now() + WARNING_INTERVAL;
-                            tracing::warn!(peer = %address, limit, "refusing connections: too many");
-                        }
-                        continue;
+                match entrance.take_place() {
+                    Ok(place) => {
+                        // A token of its own, so that connections share no lock as they poll it.
+                        let (entrance, open, stop) =
+                            (Arc::clone(&entrance), Arc::clone(&open), stop.child_token());
+                        tasks.spawn(async move {
+                            (entrance.run(socket, address, &*open, stop).await, place).0
+                        });
                     }
-                };
-                let (peer, outbox) = Peer::new(address);
-                let (account, session) = (ledger.open(peer.id()), open(peer.clone()));
-                if let Ok(connection) = Connection::new(socket, peer, outbox, session, account) {
-                    // A token of its own, so that connections share no lock as they poll it.
-                    let stop = stop.child_token();
-                    tasks.spawn(async move { (connection.run(idle_limit, stop).await, place).0 });
+                    Err(cause) => entrance.note_refusal(address, cause),
                 }
             }
         });
@@ -139,8 +140,48 @@ impl Server {
     }
 }
 
-/// The error names the limit that was met.
-fn take_place(places: &Arc<Semaphore>) -> Result<impl Send + use<>, &'static str> {
-    let descriptor = DESCRIPTORS.try_acquire().map_err(|_| "ulimit -n")?;
-    Ok((descriptor, Arc::clone(places).try_acquire_owned().map_err(|_| "memoryLimitBytes")?))
+impl Entrance {
+    fn take_place(&self) -> Result<impl Send + use<>, &'static str> {
+        let descriptor =
+            DESCRIPTORS.try_acquire().map_err(|_| "there are as many as `ulimit -Hn` allows")?;
+        let memory = Arc::clone(&self.places).try_acquire_owned();
+        Ok((descriptor, memory.map_err(|_| "there are as many as memoryLimitBytes allows")?))
+    }
+
+    async fn run<S: Session>(
+        &self,
+        socket: TcpStream,
+        address: SocketAddr,
+        open: impl Fn(Peer) -> S,
+        stop: CancellationToken,
+    ) {
+        let id = next_connection_id();
+        let mut account = self.ledger.open(id);
+        let evicted = account.evicted();
+        let (stream, source) = tokio::select! {
+            admitted = self.door.admit(socket, address, &mut account) => match admitted {
+                Ok(admitted) => admitted,
+                Err(TurnedAway::Gone(_)) => return,
+                Err(cause) => return self.note_refusal(address, cause),
+            },
+            () = sleep(self.idle_limit) => return,
+            () = evicted.cancelled() => return,
+            () = stop.cancelled() => return,
+        };
+        let (peer, outbox) = Peer::new(id, address, source);
+        Connection::new(stream, peer.clone(), outbox, open(peer), account)
+            .run(self.idle_limit, stop)
+            .await;
+    }
+
+    /// Clients come straight back, so only some refusals are worth a warning.
+    fn note_refusal(&self, peer: SocketAddr, cause: impl Display) {
+        let (now, mut quiet_until) = (Instant::now(), self.quiet_until.lock());
+        if *quiet_until <= now {
+            *quiet_until = now + WARNING_INTERVAL;
+            tracing::warn!(%peer, %cause, "refused a connection");
+        } else {
+            tracing::debug!(%peer, %cause, "refused a connection");
+        }
+    }
 }

@@ -17,4 +17,5 @@ mod power;
 mod retention;
 mod store;
 mod store_commands;
+mod tls;
 mod wire;
