@@ -60,6 +60,7 @@ impl Client {
             .arg(format!("-Dcompat.broker={}", makers.broker))
             .arg(format!("-Dcompat.namesrv={}", makers.namesrv))
             .arg(format!("-Dcompat.client={name}"))
+            .arg(format!("-Dcompat.repository={}", repository().display()))
             .args(["-cp", &format!("{}:{}", classes.display(), jars.display())])
             .args(["org.junit.platform.console.ConsoleLauncher", "execute"])
             .args(["--scan-classpath", "--fail-if-no-tests"])

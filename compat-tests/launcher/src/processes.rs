@@ -66,9 +66,17 @@ impl Host for Processes {
         fs::create_dir_all(home.join("conf"))?;
         fs::write(home.join(SETTINGS_FILE), settings)?;
         File::create(home.join(LOG_FILE))?;
+        spec.files.iter().try_for_each(|(name, text)| fs::write(home.join(name), text))?;
 
         let (program, arguments) = self.command_line(spec.role, &spec.program, &home)?;
-        Ok(Process { program, arguments, address, home, child: None })
+        Ok(Process {
+            program,
+            arguments,
+            variables: spec.variables(&home),
+            address,
+            home,
+            child: None,
+        })
     }
 
     fn reassign(&self, server: &mut Process, role: Role, program: &Program) -> Result<()> {
@@ -88,6 +96,7 @@ impl Host for Processes {
 pub struct Process {
     program: PathBuf,
     arguments: Vec<String>,
+    variables: Vec<(&'static str, String)>,
     address: SocketAddr,
     home: PathBuf,
     child: Option<Child>,
@@ -115,6 +124,7 @@ impl Server for Process {
             .current_dir(&self.home)
             .env("HOME", &self.home)
             .env_remove("NAMESRV_ADDR")
+            .envs(self.variables.clone())
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log)

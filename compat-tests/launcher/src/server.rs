@@ -110,22 +110,40 @@ pub struct Spec {
     pub role: Role,
     pub program: Program,
     settings: BTreeMap<String, String>,
+    /// `-D` flags.
+    flags: Vec<String>,
+    /// Names and texts of further files in its home.
+    pub files: Vec<(String, String)>,
 }
 
 impl Spec {
     pub fn new(role: Role, program: Program, pairs: &[&str]) -> Result<Self> {
-        let mut settings = BTreeMap::new();
+        let (mut settings, mut flags, mut files) = (BTreeMap::new(), Vec::new(), Vec::new());
         for pair in pairs {
             let (key, value) =
                 pair.split_once('=').with_context(|| format!("{pair:?} is not key=value"))?;
-            settings.insert(key.to_owned(), value.to_owned());
+            if let Some(name) = key.strip_prefix("file:") {
+                ensure!(!name.contains('/'), "{name:?} is not a plain file name");
+                files.push((name.to_owned(), value.replace("\\n", "\n") + "\n"));
+            } else if key.starts_with("-D") {
+                flags.push((*pair).to_owned());
+            } else {
+                settings.insert(key.to_owned(), value.to_owned());
+            }
         }
         // Without it a server would look for a nameserver outside the test.
         ensure!(
             role == Role::Namesrv || settings.contains_key("namesrvAddr"),
             "a {role} needs namesrvAddr"
         );
-        Ok(Self { role, program, settings })
+        Ok(Self { role, program, settings, flags, files })
+    }
+
+    /// The flags, in the variable that our servers read and in the one that a JVM does.
+    pub fn variables(&self, home: &Path) -> Vec<(&'static str, String)> {
+        let flags = self.flags.join(" ").replace("$HOME", &home.display().to_string());
+        let names = ["JAVA_OPT_EXT", "JAVA_TOOL_OPTIONS"].into_iter().filter(|_| !flags.is_empty());
+        names.map(|name| (name, flags.clone())).collect()
     }
 
     /// The settings file of this server when it listens on `address` and lives in `home`.

@@ -71,11 +71,14 @@ impl Host for Containers {
         let home = Path::new(VOLUME).join(HOME);
         let settings = spec.settings_file(address, &home)?;
         let mut files = vec![(SETTINGS_FILE.to_owned(), settings)];
+        files.extend(spec.files.clone());
+        let mut variables = spec.variables(&home);
+        variables.push(("HOME", home.display().to_string()));
 
         let mut host_config =
             HostConfig { network_mode: Some(self.network.name.clone()), ..Default::default() };
         let mut body = ContainerCreateBody {
-            env: Some(vec![format!("HOME={}", home.display())]),
+            env: Some(variables.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             labels: Some([(RUN_LABEL.to_owned(), self.run.clone())].into()),
             volumes: Some(vec![VOLUME.to_owned()]),
             networking_config: Some(self.network.attachment(ip)),

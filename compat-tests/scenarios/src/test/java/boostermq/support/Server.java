@@ -21,7 +21,7 @@ public record Server(String id, String address) implements AutoCloseable {
         return start("start-proxy", List.of(settings));
     }
 
-    static Server broker(List<String> settings) {
+    public static Server broker(List<String> settings) {
         return start("start-broker", settings);
     }
 
