@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use super::meter::Meter;
 use super::plan::{BenchError, Plan, Workload};
 use super::producer::RARE_TAG;
+use crate::cluster::Signed;
 use crate::cluster::pull;
 use crate::message::{QueueId, QueueOffset, Record};
-use crate::remoting::Peer;
 
 pub async fn pull_range(
-    peer: &Peer,
+    peer: &Signed,
     plan: &Plan,
     meter: &Meter,
     queue_id: QueueId,

@@ -6,6 +6,7 @@ use std::io;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::plan::BenchError;
+use crate::acl::Signer;
 use crate::protocol::{Encoding, Envelope, Frame, WriteHeader, decode, encode_head};
 use crate::remoting::{Stream, dial};
 
@@ -13,12 +14,17 @@ use crate::remoting::{Stream, dial};
 #[derive(Debug)]
 pub struct Requests {
     encoding: Encoding,
+    signer: Signer,
     bytes: Vec<u8>,
 }
 
 impl Requests {
     pub fn push(&mut self, code: i32, opaque: i32, header: &impl WriteHeader, body: &[&[u8]]) {
         let envelope = Envelope { encoding: self.encoding, ..Envelope::request(opaque) };
+        if self.signer.is_active() {
+            let request = Frame::new(code).with_header(header).with_body(body.concat());
+            return self.signer.sign(request).encode(envelope, &mut self.bytes);
+        }
         encode_head(
             &mut self.bytes,
             envelope,
@@ -43,9 +49,13 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn connect(address: &str, encoding: Encoding) -> io::Result<Self> {
+    pub async fn connect(address: &str, encoding: Encoding, signer: Signer) -> io::Result<Self> {
         let (socket, _) = dial(address).await?;
-        Ok(Self { requests: Requests { encoding, bytes: Vec::new() }, socket, input: Vec::new() })
+        Ok(Self {
+            requests: Requests { encoding, signer, bytes: Vec::new() },
+            socket,
+            input: Vec::new(),
+        })
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 
+use crate::acl::Signer;
 use crate::cluster::ClusterError;
 use crate::message::names;
 use crate::message::record::Damage;
@@ -33,6 +34,8 @@ pub enum Workload {
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct Plan {
+    #[arg(skip)]
+    pub signer: Signer,
     #[arg(value_enum, default_value = "send")]
     pub workload: Workload,
     /// Created if it does not exist. The messages stay in it

@@ -25,7 +25,7 @@ pub async fn pop_and_ack(
     meter: &Meter,
     left: &Cell<u64>,
 ) -> Result<(), BenchError> {
-    let mut link = Link::connect(address, Encoding::Json).await?;
+    let mut link = Link::connect(address, Encoding::Json, plan.signer.clone()).await?;
     let (mut in_flight, mut popped_at) = (0, Instant::now());
     while left.get() > 0 || in_flight > 0 {
         while left.get() > 0 && (in_flight == 0 || in_flight + MESSAGES_PER_POP <= plan.in_flight) {

@@ -42,9 +42,12 @@ impl<'a> Producer<'a> {
         meter: &'a Meter,
         index: u32,
     ) -> io::Result<Self> {
-        let link =
-            Link::connect(address, if plan.binary { Encoding::Binary } else { Encoding::Json })
-                .await?;
+        let link = Link::connect(
+            address,
+            if plan.binary { Encoding::Binary } else { Encoding::Json },
+            plan.signer.clone(),
+        )
+        .await?;
         let filler = std::iter::repeat_with(|| fastrand::alphanumeric() as u8)
             .take(plan.size as usize - 8)
             .collect();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-use super::credentials::CredentialFlags;
+use super::credentials::{CredentialFlags, TlsFlag};
 use crate::acl::{Signer, UserTable, users_file};
 use crate::config::{AclMode, BrokerConfig, Environment, Settings};
 use crate::protocol::acl::{AclInfo, UserInfo};
@@ -28,6 +28,8 @@ pub enum AclCommand {
         broker: Option<String>,
         #[command(flatten)]
         access: CredentialFlags,
+        #[command(flatten)]
+        tls: TlsFlag,
     },
 }
 
@@ -47,7 +49,8 @@ async fn list<T: DeserializeOwned>(
 
 impl AclCommand {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self::Export { file, broker, access } = self;
+        let Self::Export { file, broker, access, tls } = self;
+        tls.apply()?;
         let config = BrokerConfig::read(&mut Settings::load(&file)?, &Environment::detect()?)?;
         let from_settings = match &config.acl.mode {
             AclMode::Users(users) => users.first_users.last().cloned(),

@@ -9,42 +9,26 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use super::credentials::{CredentialFlags, TlsFlag};
+use crate::acl::Signer;
 use crate::bench::{self, Plan};
 use crate::cluster::{Cluster, Outgoing, Placement, Pulled, pull};
-use crate::config::{RegistrationConfig, TlsConfig};
+use crate::config::RegistrationConfig;
 use crate::message::properties::{KEYS, TAGS};
 use crate::message::{QueueId, QueueOffset, Record, expand_body, names};
 use crate::protocol::metadata::permission;
 use crate::protocol::{Frame, MAX_FRAME_BYTES, request};
-use crate::remoting::{CallError, connect, secure_outgoing};
+use crate::remoting::{CallError, connect};
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
-
-#[derive(Debug, clap::Args)]
-struct TlsFlag {
-    /// Connect by TLS, with the -Dtls.* settings in JAVA_OPT_EXT. Without any, no certificate is checked
-    #[arg(long)]
-    tls: bool,
-}
-
-impl TlsFlag {
-    fn apply(&self) -> anyhow::Result<()> {
-        let config = TlsConfig::detect()?;
-        let config = TlsConfig { outgoing: config.outgoing || self.tls, ..config };
-        config
-            .warnings
-            .iter()
-            .filter(|_| config.outgoing)
-            .for_each(|warning| tracing::warn!("{warning}"));
-        Ok(secure_outgoing(&config)?)
-    }
-}
 
 #[derive(Debug, clap::Args)]
 struct ClusterFlags {
     /// The nameservers, as host:port;host:port
     #[arg(short = 'n', long = "namesrvAddr", value_name = "ADDRS", env = "NAMESRV_ADDR", default_value = DEFAULT_NAMESERVER)]
     nameservers: String,
+    #[command(flatten)]
+    credentials: CredentialFlags,
     #[command(flatten)]
     tls: TlsFlag,
 }
@@ -55,6 +39,7 @@ impl ClusterFlags {
         Ok(Cluster::new(
             RegistrationConfig::split_addresses(&self.nameservers)
                 .map_err(|problem| anyhow!(problem))?,
+            Signer::new(self.credentials.credentials()?.as_ref()),
         ))
     }
 }
@@ -235,7 +220,9 @@ pub struct Bench {
 
 impl Bench {
     pub async fn run(self) -> anyhow::Result<()> {
-        let report = bench::run(&self.flags.cluster()?, &self.plan).await?;
+        let cluster = self.flags.cluster()?;
+        let report =
+            bench::run(&cluster, &Plan { signer: cluster.signer.clone(), ..self.plan }).await?;
         let text = if self.json { serde_json::to_string(&report)? } else { report.to_string() };
         writeln!(io::stdout(), "{text}")?;
         if report.messages == 0 {

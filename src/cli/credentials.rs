@@ -1,8 +1,9 @@
-//! Credentials for a broker that has access control.
+//! The flags for a cluster that has access control or TLS.
 
 use anyhow::Context;
 
-use crate::config::Credentials;
+use crate::config::{Credentials, TlsConfig};
+use crate::remoting::secure_outgoing;
 
 /// The secret has no flag, because anybody on the machine can read a command line.
 const SECRET_VARIABLE: &str = "BOOSTERMQ_SECRET_KEY";
@@ -23,5 +24,25 @@ impl CredentialFlags {
             Ok(Credentials { access_key, secret_key })
         };
         self.access_key.clone().map(with_secret).transpose()
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct TlsFlag {
+    /// Connect by TLS, with the -Dtls.* settings in JAVA_OPT_EXT. Without any, no certificate is checked
+    #[arg(long)]
+    tls: bool,
+}
+
+impl TlsFlag {
+    pub fn apply(&self) -> anyhow::Result<()> {
+        let config = TlsConfig::detect()?;
+        let config = TlsConfig { outgoing: config.outgoing || self.tls, ..config };
+        config
+            .warnings
+            .iter()
+            .filter(|_| config.outgoing)
+            .for_each(|warning| tracing::warn!("{warning}"));
+        Ok(secure_outgoing(&config)?)
     }
 }

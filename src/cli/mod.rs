@@ -47,7 +47,7 @@ enum Command {
     /// Print a topic's messages as they arrive
     Tail(clients::Tail),
     /// Put load on any RocketMQ broker, and measure it
-    Bench(clients::Bench),
+    Bench(Box<clients::Bench>),
     /// Succeed if a server answers
     Health(clients::Health),
 }

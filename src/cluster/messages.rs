@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{CALL_LIMIT, Cluster, ClusterError};
+use super::{CALL_LIMIT, Cluster, ClusterError, Signed};
 use crate::clock::now_ms;
 use crate::message::properties::{KEYS, TAGS, UNIQUE_KEY, WAIT};
 use crate::message::{PropertyList, QueueId, QueueOffset, UniqueKeys, names};
@@ -12,7 +12,7 @@ use crate::protocol::messaging::{
 };
 use crate::protocol::metadata::permission;
 use crate::protocol::{Frame, request, response};
-use crate::remoting::{CallError, Peer};
+use crate::remoting::CallError;
 
 /// What the Java client asks for when it has a topic created.
 const NEW_TOPIC_QUEUES: u32 = 4;
@@ -110,7 +110,7 @@ pub struct Pulled {
 ///
 /// `filter` is an expression type and an expression.
 pub async fn pull(
-    peer: &Peer,
+    peer: &Signed,
     topic: &str,
     queue_id: QueueId,
     offset: QueueOffset,

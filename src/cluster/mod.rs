@@ -8,6 +8,7 @@ use std::time::Duration;
 pub use messages::{Outgoing, Pulled, Sent, pull};
 use tokio::sync::Mutex;
 
+use crate::acl::Signer;
 use crate::protocol::metadata::MASTER_ID;
 use crate::protocol::routing::{GetRoute, QueueData, TopicRoute};
 use crate::protocol::{Frame, request, response};
@@ -40,14 +41,44 @@ pub struct Placement {
 pub struct Cluster {
     nameservers: Vec<String>,
     connections: Mutex<HashMap<String, Peer>>,
+    pub signer: Signer,
+}
+
+/// A connection to a broker, on which every request is signed.
+#[derive(Debug, Clone)]
+pub struct Signed {
+    peer: Peer,
+    signer: Signer,
+}
+
+impl Signed {
+    pub async fn call(
+        &self,
+        request: Frame<'static>,
+        limit: Duration,
+    ) -> Result<Frame<'static>, CallError> {
+        self.peer.call(self.signer.sign(request), limit).await
+    }
+
+    pub async fn ask(
+        &self,
+        request: Frame<'static>,
+        limit: Duration,
+    ) -> Result<Frame<'static>, CallError> {
+        Ok(self.call(request, limit).await?.accepted()?)
+    }
 }
 
 impl Cluster {
-    pub fn new(nameservers: Vec<String>) -> Self {
-        Self { nameservers, connections: Mutex::default() }
+    pub fn new(nameservers: Vec<String>, signer: Signer) -> Self {
+        Self { nameservers, connections: Mutex::default(), signer }
     }
 
-    pub async fn connect(&self, address: &str) -> Result<Peer, CallError> {
+    pub async fn connect(&self, address: &str) -> Result<Signed, CallError> {
+        Ok(Signed { peer: self.peer(address).await?, signer: self.signer.clone() })
+    }
+
+    async fn peer(&self, address: &str) -> Result<Peer, CallError> {
         let mut connections = self.connections.lock().await;
         if let Some(peer) = connections.get(address).filter(|peer| !peer.is_closed()) {
             return Ok(peer.clone());
@@ -64,8 +95,7 @@ impl Cluster {
     ) -> Result<Frame<'static>, ClusterError> {
         let mut failures = Vec::new();
         for address in &self.nameservers {
-            match async { self.connect(address).await?.call(request.clone(), CALL_LIMIT).await }
-                .await
+            match async { self.peer(address).await?.call(request.clone(), CALL_LIMIT).await }.await
             {
                 Ok(reply) => return Ok(reply),
                 Err(error) => failures.push(error.to_string()),

@@ -118,6 +118,14 @@ pub struct PullConfig {
 
 impl BrokerConfig {
     pub fn read(settings: &mut Settings, environment: &Environment) -> Result<Self, ConfigError> {
+        for (key, fraction) in &environment.disk_ratios {
+            settings.set(
+                key,
+                fraction
+                    .parse()
+                    .map_or(fraction.clone(), |ratio: f64| (ratio * 100.0).round().to_string()),
+            );
+        }
         settings.require("brokerRole", "ASYNC_MASTER", "replication")?;
         settings.require("enableControllerMode", "false", "controller mode")?;
         // The `exportConfigs` of 4.x fails without these.

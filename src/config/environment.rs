@@ -20,6 +20,8 @@ pub struct Environment {
     pub rocketmq_home: String,
     /// Under that home.
     pub plain_acl_file: String,
+    /// Settings that are given as fractions in `-D` flags, which beat the file.
+    pub disk_ratios: Vec<(&'static str, String)>,
     pub memory_bytes: u64,
 }
 
@@ -49,6 +51,12 @@ impl Environment {
             plain_acl_file: property("rocketmq.acl.plain.file")
                 .unwrap_or("conf/plain_acl.yml")
                 .to_owned(),
+            disk_ratios: ["diskSpaceWarningLevelRatio", "diskSpaceCleanForciblyRatio"]
+                .into_iter()
+                .filter_map(|key| {
+                    Some((key, property(&format!("rocketmq.broker.{key}"))?.to_owned()))
+                })
+                .collect(),
             memory_bytes: memory_bytes(),
         })
     }

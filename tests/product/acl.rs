@@ -417,3 +417,25 @@ async fn acl_1_accounts_can_be_made_users_and_no_mode_starts_without_somebody() 
     ));
     broker.stop().await.unwrap();
 }
+
+#[test]
+fn our_commands_sign_their_requests() {
+    let home = tempdir().unwrap();
+    fs::write(home.path().join("broker.conf"), USERS).unwrap();
+    let ports = ["--namesrv-port", "0", "--broker-port", "0"];
+    let mut server =
+        Process::spawn(boostermq(home.path(), &["standalone", "-c", "broker.conf"]).args(ports));
+    let nameserver = server.text_between("at the nameserver ", ",");
+    let run = |words: &str, secret| {
+        let words: Vec<_> =
+            words.split(' ').chain(["-n", &nameserver, "--access-key", "operator"]).collect();
+        boostermq(home.path(), &words).env("BOOSTERMQ_SECRET_KEY", secret).output().unwrap()
+    };
+    assert!(failure_of(run("send T hello", "a guess")).contains("not signed"));
+    stdout_of(run("send T hello", "operator-secret"));
+    assert!(stdout_of(run("tail T --from-start --count 1", "operator-secret")).contains("hello"));
+    assert!(
+        stdout_of(run("bench pop --messages 100 --json", "operator-secret"))
+            .contains(r#""errors":0"#)
+    );
+}

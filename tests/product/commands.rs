@@ -208,3 +208,11 @@ fn the_manual_lists_every_setting_that_is_honoured() {
         );
     }
 }
+
+#[test]
+fn a_disk_ratio_given_as_a_java_flag_is_a_fraction() {
+    let home = tempdir().unwrap();
+    let mut command = boostermq(home.path(), &["broker", "-p"]);
+    command.env("JAVA_OPT_EXT", "-Xmx8g -Drocketmq.broker.diskSpaceWarningLevelRatio=0.98");
+    assert!(stdout_of(command.output().unwrap()).contains("diskSpaceWarningLevelRatio=98\n"));
+}

@@ -29,6 +29,7 @@ pub fn environment(home: &Path) -> Environment {
         address_server: Default::default(),
         rocketmq_home: home.display().to_string(),
         plain_acl_file: "conf/plain_acl.yml".into(),
+        disk_ratios: Vec::new(),
         memory_bytes: 1 << 30,
     }
 }
