@@ -14,6 +14,7 @@
     <client>${rocketmq.version}</client>
     <shared.sources>src/test/java</shared.sources>
     <versioned.sources>src/client-5/java</versioned.sources>
+    <more.sources>src/${client}/java</more.sources>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
@@ -144,6 +145,7 @@
                 <root>${project.basedir}/${shared.sources}</root>
                 <root>${project.basedir}/${versioned.sources}</root>
                 <root>${project.basedir}/src/${client}/java</root>
+                <root>${project.basedir}/${more.sources}</root>
               </compileSourceRoots>
               <compilerArgs>
                 <arg>-Xlint:all</arg>

@@ -109,11 +109,14 @@ class AdminRequestScenarios {
         List<MessageExt> stored = topic.read(0);
         long waitedAtLeast = System.currentTimeMillis() - stored.get(2).getStoreTimestamp();
 
-        Json span = broker.call(aboutBoth(Code.QUERY_CONSUME_TIME_SPAN)).json().get("consumeTimeSpanSet").items().get(0);
+        Json reply = broker.call(aboutBoth(Code.QUERY_CONSUME_TIME_SPAN)).json();
+        Json span = reply.get("consumeTimeSpanSet").items().get(0);
 
         assertEquals(
                 stored.stream().map(message -> String.valueOf(message.getStoreTimestamp())).toList(),
-                Stream.of("minTimeStamp", "consumeTimeStamp", "maxTimeStamp").map(key -> span.get(key).text()).toList());
+                Stream.of("minTimeStamp", "consumeTimeStamp", "maxTimeStamp")
+                        .map(key -> span.get(key).text())
+                        .toList());
         assertTrue(span.get("delayTime").integer() >= waitedAtLeast);
     }
 
@@ -131,11 +134,14 @@ class AdminRequestScenarios {
         topic.commit(copy, 0, 1);
         Request slowest = aboutBoth(Code.QUERY_CORRECTION_OFFSET).with("compareGroup", group);
         assertEquals(Map.of("0", "1"), broker.call(slowest).json().get("correctionOffsets").textMap());
-        assertEquals(Map.of("0", "2"), broker.call(slowest.with("filterGroups", copy)).json().get("correctionOffsets").textMap());
+        slowest.with("filterGroups", copy);
+        assertEquals(Map.of("0", "2"), broker.call(slowest).json().get("correctionOffsets").textMap());
 
         Json all = broker.call(new Request(Code.GET_ALL_CONSUMER_OFFSET)).json().get("offsetTable");
         assertEquals(Map.of("0", "2"), all.get(topic.name() + "@" + group).textMap());
-        assertEquals(Difference.ASKING_FOR_OFFSETS_DELETES_NONE.applies(), all.textMap().containsKey(topic.name() + "@" + copy));
+        assertEquals(
+                Difference.ASKING_FOR_OFFSETS_DELETES_NONE.applies(),
+                all.textMap().containsKey(topic.name() + "@" + copy));
     }
 
     @Test
@@ -193,7 +199,8 @@ class AdminRequestScenarios {
         broker.call(new Request(Code.DELETE_SUBSCRIPTION_GROUP_LIST)
                         .body("{\"groupNameList\":[\"%s\",\"absent\"],\"cleanOffset\":true}".formatted(group)))
                 .succeeded();
-        broker.call(Requests.queryOffset(group, topic, 0).with("setZeroIfNotFound", false)).expect(Status.QUERY_NOT_FOUND);
+        broker.call(Requests.queryOffset(group, topic, 0).with("setZeroIfNotFound", false))
+                .expect(Status.QUERY_NOT_FOUND);
         broker.call(new Request(Code.DELETE_TOPIC_IN_BROKER_LIST).body(topics.formatted(topic.name(), "TBW102")))
                 .expect(Status.INVALID_PARAMETER);
         assertEquals(3, topic.end(0));
