@@ -82,8 +82,22 @@ class StaticTopicScenarios {
     }
 
     @Test
-    void javaLeadsAQueueThatBeganOnOurBrokers() throws Exception {
-        assertReadsWhole(travel(first, second, java));
+    void javaLeadsAQueueThatBeganOnOurBrokersAndEachReadsTheOthersMappingFile() throws Exception {
+        Topic topic = travel(first, second, java);
+        assertReadsWhole(topic);
+
+        replaceJavaBy("ours");
+        assertEquals(2 * BLOCK + 2, topic.end(0));
+        mqadmin("remappingStaticTopic -t %s -b %s".formatted(topic.name(), first.name()));
+
+        replaceJavaBy("5.5.1");
+        java.call(Requests.maxOffset(topic, 0)).expect(NOT_LEADER_FOR_QUEUE);
+    }
+
+    private static void replaceJavaBy(String program) throws Exception {
+        java.server().stop();
+        java.server().resumeAs(program);
+        Await.until("the broker to register", java::isRegistered);
     }
 
     @Test

@@ -113,7 +113,7 @@ class MqadminScenarios {
                         .masking("(\\[ 0 days, 0 hours, |minutes, )\\d+"),
                 reads("getBrokerConfig -b $ADDRESS", "maxMessageSize = 4194304")
                         .onSharedKeys()
-                        .without("^(listenPort|storePath)"),
+                        .without("^(listenPort|storePath|rocketmqHome)"),
                 reads("getNamesrvConfig", "orderMessageEnable = false").onSharedKeys().without("^(listenPort|kv)"),
                 reads("exportMetadata -c $CLUSTER -f $FILES/out", "\"topicName\": ?\"Orders\""),
                 reads("exportConfigs -c $CLUSTER -f $FILES/out", "\"traceOn\"")
