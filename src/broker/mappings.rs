@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use parking_lot::Mutex;
+
 use crate::disk::Table;
 use crate::message::QueueId;
 use crate::protocol::mapping::{Leg, Mapping, MappingTable};
@@ -20,12 +22,14 @@ pub struct Mappings {
     table: Arc<Table<MappingTable>>,
     /// Spares sends and pulls a lock on a broker without static topics.
     in_use: AtomicBool,
+    /// Held from reading a mapping until its successor is stored.
+    replacing: Mutex<()>,
 }
 
 impl Mappings {
     pub fn new(table: Arc<Table<MappingTable>>) -> Self {
         let in_use = AtomicBool::new(!table.read().topics.is_empty());
-        Self { table, in_use }
+        Self { table, in_use, replacing: Mutex::new(()) }
     }
 
     pub fn in_use(&self) -> bool {
@@ -48,6 +52,7 @@ impl Mappings {
         force: bool,
         make_topic: impl FnOnce() -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
+        let _replacing = self.replacing.lock();
         let old = self.get(&new.topic).unwrap_or_default();
         if !force && !old.topic.is_empty() {
             check_succession(&old, &new).map_err(Refusal::system)?;

@@ -10,7 +10,7 @@ use boostermq::broker::Broker;
 use boostermq::config::{BrokerConfig, NamesrvConfig, Settings, Tuning};
 use boostermq::disk::OsDisk;
 use boostermq::namesrv::Namesrv;
-use boostermq::protocol::routing::{GetRoute, TopicRoute};
+use boostermq::protocol::routing::{GetRoute, KeyValues, TopicRoute};
 use boostermq::protocol::{Frame, Refusal, request, response};
 use boostermq::remoting::{Peer, connect};
 use parking_lot::Mutex;
@@ -131,6 +131,55 @@ async fn a_nameserver_is_found_by_its_name_and_given_the_advertised_address() {
         assert_eq!(route.broker_datas[0].broker_addrs[&0], "127.0.0.2:30911");
         broker.stop().await.unwrap();
     }
+}
+
+async fn figure(peer: &Peer, key: &str) -> String {
+    let reply = ask(peer, Frame::new(request::GET_BROKER_RUNTIME_INFO)).await;
+    reply.json::<KeyValues>().unwrap().table.remove(key).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shorter_retention_deletes_log_files_on_request() {
+    let home = tempdir().unwrap();
+    let (broker, peer) =
+        start_broker(home.path(), "deleteWhen=24\ndiskMaxUsedSpaceRatio=100").await;
+    for _ in 0..3 {
+        ask(&peer, send("T", 0, "", &[7; 600_000])).await;
+    }
+    assert_eq!(figure(&peer, "commitLogMinOffset").await, "0");
+
+    ask(&peer, change("fileReservedTime=0")).await;
+    eventually("two files are gone", async || {
+        ask(&peer, Frame::new(request::DELETE_EXPIRED_COMMITLOG)).await;
+        figure(&peer, "commitLogMinOffset").await == "2097152"
+    })
+    .await;
+    assert_eq!(figure(&peer, "msgPutTotalTodayNow").await, "3");
+    broker.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_the_queues_of_a_topic_that_is_gone_are_cleaned() {
+    let home = tempdir().unwrap();
+    let (broker, peer) = start_broker(home.path(), "").await;
+    for topic in ["Kept", "Gone"] {
+        ask(&peer, send(topic, 0, "", b"x")).await;
+    }
+    broker.stop().await.unwrap();
+    let file = home.path().join("store/config/topics.json");
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace("Gone", "Other")).unwrap();
+    let (broker, peer) = start_broker(home.path(), "").await;
+    let has_files = || {
+        ["Kept", "Gone"].map(|topic| home.path().join("store/consumequeue").join(topic).exists())
+    };
+    assert_eq!(has_files(), [true, true]);
+
+    ask(&peer, Frame::new(request::CLEAN_UNUSED_TOPIC)).await;
+
+    assert_eq!(has_files(), [true, false]);
+    // What the store held at the start is not today's traffic.
+    assert_eq!(figure(&peer, "msgPutTotalTodayNow").await, "0");
+    broker.stop().await.unwrap();
 }
 
 /// Answers every request with `reply`, and counts those for the expected path.
