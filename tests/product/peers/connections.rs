@@ -164,3 +164,17 @@ async fn a_producer_that_reads_no_replies_is_pushed_no_more() {
     let attack = async { target.raw_clients(1, &replies).await[0].next_reply().await.remark };
     assert!(target.withstand(attack).await.contains("is not reading"));
 }
+
+#[tokio::test]
+async fn half_sent_tls_handshakes_are_closed() {
+    raise_descriptor_limit();
+    let target = Target::broker().await;
+    // Three records of 16 KiB, of a greeting that claims 64.
+    let record = [&[0x16, 3, 1, 0x40, 0, 1, 0, 0xFF, 0xF0][..], &[0; (16 << 10) - 4]].concat();
+    let attack = async {
+        let clients = target.raw_clients(8000, &record.repeat(3)).await;
+        eventually("256 MiB of them are left", async || target.descriptors() < 3400).await;
+        clients
+    };
+    target.withstand(attack).await;
+}
