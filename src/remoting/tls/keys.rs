@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 use pkcs8::der::asn1::OctetStringRef;
@@ -14,6 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{
     CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer,
 };
+use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use sha1::{Digest, Sha1};
 use x509_cert::Certificate;
@@ -73,8 +75,20 @@ pub fn load(chain: &Path, key: &Path, password: &Password) -> io::Result<Certifi
     })
 }
 
-/// On an elliptic curve, where making a key takes microseconds.
-pub fn self_signed() -> io::Result<CertifiedKey> {
+/// Made at the first handshake, so that a server which sees none does not pay for it.
+#[derive(Debug, Default)]
+pub struct SelfSigned(OnceLock<Option<Arc<CertifiedKey>>>);
+
+impl ResolvesServerCert for SelfSigned {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let make = || {
+            self_signed().inspect_err(|error| tracing::error!(%error, "cannot make a certificate"))
+        };
+        self.0.get_or_init(|| make().ok().map(Arc::new)).clone()
+    }
+}
+
+fn self_signed() -> io::Result<CertifiedKey> {
     let made =
         rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(io::Error::other)?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustls::crypto::CryptoProvider;
+use rustls::server::{NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ProtocolVersion, ServerConfig, SupportedProtocolVersion};
 use tokio::sync::Mutex;
@@ -91,9 +92,11 @@ impl<T: Clone + Send + 'static> Reloading<T> {
 
 pub fn acceptor(config: &TlsConfig) -> io::Result<Reloading<TlsAcceptor>> {
     Reloading::new(config, &config.server, |config| {
-        let identity = match &config.server.identity {
-            Some([chain, key]) => keys::load(chain, key, &config.server.password)?,
-            None if config.test_mode => keys::self_signed()?,
+        let identity: Arc<dyn ResolvesServerCert> = match &config.server.identity {
+            Some([chain, key]) => {
+                Arc::new(SingleCertAndKey::from(keys::load(chain, key, &config.server.password)?))
+            }
+            None if config.test_mode => Arc::new(keys::SelfSigned::default()),
             None => {
                 return Err(io::Error::other(
                     "with tls.test.mode.enable=false a server needs tls.server.certPath and tls.server.keyPath, or tls.server.mode=disabled",
@@ -111,10 +114,10 @@ pub fn acceptor(config: &TlsConfig) -> io::Result<Reloading<TlsAcceptor>> {
                 auth == ClientAuth::Require,
             )?),
         };
-        let mut server = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+        let mut server = builder.with_cert_resolver(identity);
         // Connections last for days, and a resumed session would skip the check of a certificate.
         server.send_tls13_tickets = 0;
-        server.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        server.session_storage = Arc::new(NoServerSessionStorage {});
         Ok(Arc::new(server).into())
     })
 }

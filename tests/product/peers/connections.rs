@@ -173,6 +173,8 @@ async fn half_sent_tls_handshakes_are_closed() {
     let record = [&[0x16, 3, 1, 0x40, 0, 1, 0, 0xFF, 0xF0][..], &[0; (16 << 10) - 4]].concat();
     let attack = async {
         let clients = target.raw_clients(8000, &record.repeat(3)).await;
+        // Connections are accepted in order, so all of those have been once this one answers.
+        ask(&target.connect().await, ping()).await;
         eventually("256 MiB of them are left", async || target.descriptors() < 3400).await;
         clients
     };
