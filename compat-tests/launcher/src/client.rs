@@ -22,6 +22,11 @@ pub enum Client {
     Cpp,
     /// Client 5.5.1, with the scenarios in which brokers change places on one store
     Handover,
+    /// That release's mqadmin, against a Java broker and ours side by side
+    #[value(name = "mqadmin-4.9.8")]
+    Mqadmin4,
+    #[value(name = "mqadmin-5.5.1")]
+    Mqadmin5,
 }
 
 impl Client {
@@ -33,9 +38,13 @@ impl Client {
         home: &Path,
     ) -> Result<Command> {
         match self {
-            Self::Java4 | Self::Java5 | Self::Spring | Self::Grpc | Self::Handover => {
-                self.junit(control, makers, only, home)
-            }
+            Self::Java4
+            | Self::Java5
+            | Self::Spring
+            | Self::Grpc
+            | Self::Handover
+            | Self::Mqadmin4
+            | Self::Mqadmin5 => self.junit(control, makers, only, home),
             Self::Go => self.go_test(control, only),
             Self::Cpp => self.pytest(control, makers, only),
         }

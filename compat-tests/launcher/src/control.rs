@@ -6,7 +6,7 @@
 //! start-namesrv [key=value ...]    ok <id> <host:port>
 //! start-broker  [key=value ...]    ok <id> <host:port>
 //! start-proxy   [key=value ...]    ok <id> <host:port>
-//! start-broker-as <program> [key=value ...]    ok <id> <host:port>
+//! start-namesrv-as | start-broker-as <program> [key=value ...]    ok <id> <host:port>
 //! stop | kill | freeze | thaw | resume | remove <id>    ok
 //! resume-as <id> <program>    ok
 //! settings-file <id>    ok <path>
@@ -71,11 +71,9 @@ async fn execute(request: &str, cluster: &Cluster<impl Host>) -> Result<String> 
         ["start-namesrv", settings @ ..] => return start(Role::Namesrv, settings).await,
         ["start-broker", settings @ ..] => return start(Role::Broker, settings).await,
         ["start-proxy", settings @ ..] => return start(Role::Proxy, settings).await,
-        ["start-broker-as", program, settings @ ..] => {
-            return cluster
-                .start_as(Role::Broker, Program::named(program), settings)
-                .await
-                .map(started);
+        [verb @ ("start-namesrv-as" | "start-broker-as"), program, settings @ ..] => {
+            let role = if *verb == "start-broker-as" { Role::Broker } else { Role::Namesrv };
+            return cluster.start_as(role, Program::named(program), settings).await.map(started);
         }
         ["settings-file", id] => return found(&cluster.settings_path(parse(id)?).await?),
         ["binary"] => return found(cluster.binary()?),

@@ -17,6 +17,11 @@ public record Server(String id, String address) implements AutoCloseable {
         return start("start-namesrv", List.of(settings));
     }
 
+    /** {@code ours} or the Java release of that version, whatever the run's nameserver is. */
+    public static Server nameserverAs(String program) {
+        return start("start-namesrv-as", List.of(program));
+    }
+
     public static Server proxy(String... settings) {
         return start("start-proxy", List.of(settings));
     }
