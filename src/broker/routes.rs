@@ -122,7 +122,7 @@ impl BrokerSession {
             ..
         } = &*self.handlers;
         let caller = &match &accounts.control.guard {
-            Some(guard) => guard.admit(frame, self.peer.address().ip().to_canonical())?,
+            Some(guard) => guard.admit(frame, self.peer.source().ip())?,
             None => Caller::default(),
         };
         routes! {

@@ -297,3 +297,21 @@ async fn tls_may_follow_a_proxy_header_which_is_no_way_around_it() {
     });
     assert!(tokio::task::spawn_blocking(move || home.reaches(&proxy_address, "")).await.unwrap());
 }
+
+#[tokio::test]
+async fn access_rules_go_by_the_address_that_a_proxy_names() {
+    let home = tempdir().unwrap();
+    fs::create_dir(home.path().join("conf")).unwrap();
+    let rules = "globalWhiteRemoteAddresses: [192.0.2.7, 127.0.0.1]";
+    fs::write(home.path().join("conf/plain_acl.yml"), rules).unwrap();
+    let (broker, _) =
+        start_broker(home.path(), "aclEnable=true\nproxyProtocolPeers=127.0.0.1").await;
+    for (header, is_allowed) in [(PROXY_V1, true), (PROXY_V2, false)] {
+        let mut bytes = header.to_vec();
+        send("T", 0, "", b"unsigned").encode(Envelope::request(0), &mut bytes);
+        let mut client = RawClient::connect(broker.address()).await;
+        client.write(&bytes).await;
+        assert_eq!(client.next_reply().await.code == 0, is_allowed);
+    }
+    broker.stop().await.unwrap();
+}

@@ -154,7 +154,7 @@ impl GroupAdmin {
     pub fn all_producers(&self) -> Result<Answer, Refusal> {
         let describe = |member: &clients::Member| Producer {
             // With the slash that Java's socket addresses print.
-            address: format!("/{}", member.peer.address()),
+            address: format!("/{}", member.peer.source()),
             client_id: member.client_id.to_string(),
             language: member.language.name(),
             last_update_timestamp: now_ms() - member.heard_at.elapsed().as_millis() as i64,
