@@ -17,6 +17,8 @@ pub mod fastjson;
 
 pub mod config;
 
+pub mod metrics;
+
 pub mod disk;
 
 pub mod filter;

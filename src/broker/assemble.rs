@@ -16,6 +16,8 @@ use super::admin::{
     TopicAdmin,
 };
 use super::append::Appender;
+use super::arrivals::Arrivals;
+use super::calls::Calls;
 use super::clients::Clients;
 use super::cold_reads::ColdReads;
 use super::delay;
@@ -23,6 +25,9 @@ use super::groups::Groups;
 use super::lookup::Lookups;
 use super::mappings::Mappings;
 use super::membership::Membership;
+use super::metrics::{
+    GroupMetrics, LagMetrics, Metrics, ParkedMetrics, StorageMetrics, TrafficMetrics,
+};
 use super::offsets::Offsets;
 use super::pop::{Acks, Assigner, Flights, Lines, Orders, Popper, Recovered, Reviver};
 use super::positions::Positions;
@@ -35,7 +40,7 @@ use super::retry::Retries;
 use super::routes::Handlers;
 use super::send::Sender;
 use super::static_topics::StaticTopics;
-use super::timer::{Clerk, Recalls, TimerStatus};
+use super::timer::{Census, Clerk, Recalls, TimerStatus};
 use super::topics::Topics;
 use super::transaction::Transactions;
 use crate::acl::{AccessControl, Signer};
@@ -43,6 +48,7 @@ use crate::clock::now_ms;
 use crate::config::{BrokerConfig, Live, Settings, Tuning};
 use crate::disk::{Disk, JsonFile, Table};
 use crate::message::names;
+use crate::metrics::Family;
 use crate::run_time_settings::RunTimeSettings;
 use crate::store::{OpenError, Store};
 use crate::tasks::Tasks;
@@ -95,7 +101,7 @@ impl Assembly<'_> {
         mut self,
         settings: &Settings,
         control: AccessControl,
-    ) -> Result<Handlers, OpenError> {
+    ) -> Result<(Handlers, Metrics), OpenError> {
         control.start(self.rooms)?;
         let (config, store) = (self.config, self.store);
         let (levels, name) = (&config.store.delay_levels, &config.identity.name);
@@ -114,6 +120,8 @@ impl Assembly<'_> {
         let appender = &Appender::new(store.clone(), config.send.flush_timeout);
         let access = &Access { topics: topics.clone(), groups: groups.clone(), live: live.clone() };
         let rates = &Rates::new(store.clone(), topics.clone(), offsets.clone());
+        let calls = &Calls::new(config.metrics.address.is_some());
+        let arrivals = &Arc::new(Arrivals::new(config.metrics.max_series));
 
         let transactions = Transactions::recover(
             store.clone(),
@@ -128,18 +136,17 @@ impl Assembly<'_> {
         let cursors = self.table(self.file("delayOffset.json"), SAVE_INTERVAL, true)?;
         delay::start(store, appender, config, &cursors, self.rooms)?;
         let flights = &Flights::new(offsets.clone(), now_ms());
-        let timers = self.start_timers_and_revival(
-            appender,
-            Reviver::new(
-                store.clone(),
-                appender.clone(),
-                topics.clone(),
-                groups.clone(),
-                offsets.clone(),
-                flights.clone(),
-                config,
-            ),
-        )?;
+        let reviver = Reviver::new(
+            store.clone(),
+            appender.clone(),
+            topics.clone(),
+            groups.clone(),
+            offsets.clone(),
+            flights.clone(),
+            config,
+        );
+        let revivals = reviver.revivals.clone();
+        let (timers, timer_census) = self.start_timers_and_revival(appender, reviver)?;
         let orders = &Arc::new(Orders {
             table: self.table(self.file("consumerOrderInfo.json"), SAVE_INTERVAL, true)?,
             offsets: offsets.clone(),
@@ -154,6 +161,7 @@ impl Assembly<'_> {
             levels: levels.clone(),
             offsets: offsets.clone(),
             live: live.clone(),
+            dead_letters: Arc::new(Family::new(config.metrics.max_series)),
         });
         let sender = Arc::new(Sender {
             appender: appender.clone(),
@@ -165,6 +173,8 @@ impl Assembly<'_> {
             timers: config.timers,
             live: live.clone(),
             timings: rates.timings.clone(),
+            calls: calls.clone(),
+            arrivals: arrivals.clone(),
             store_host: store.host(),
         });
         let positions = Arc::new(Positions {
@@ -194,7 +204,43 @@ impl Assembly<'_> {
         };
         self.start_housekeeping(rates.clone(), timers.clone(), clients.clone(), locks.clone());
 
-        Ok(Handlers {
+        let metrics = Metrics {
+            traffic: TrafficMetrics {
+                topics: topics.clone(),
+                groups: groups.clone(),
+                offsets: offsets.clone(),
+                calls: calls.clone(),
+                arrivals: arrivals.clone(),
+                dead_letters: retries.dead_letters.clone(),
+                revivals,
+            },
+            groups: GroupMetrics {
+                topics: topics.clone(),
+                groups: groups.clone(),
+                clients: clients.clone(),
+                live: live.clone(),
+            },
+            lag: LagMetrics {
+                store: store.clone(),
+                topics: topics.clone(),
+                offsets: offsets.clone(),
+                clients: clients.clone(),
+                flights: flights.clone(),
+                pop: config.pop,
+            },
+            parked: ParkedMetrics {
+                store: store.clone(),
+                topics: topics.clone(),
+                transactions: transactions.clone(),
+                timer_status: timers.clone(),
+                timers: timer_census,
+            },
+            storage: StorageMetrics {
+                store: store.clone(),
+                light_queues: config.store.light_queues,
+            },
+        };
+        let handlers = Handlers {
             replier: Replier {
                 sender: sender.clone(),
                 clients: clients.clone(),
@@ -316,7 +362,8 @@ impl Assembly<'_> {
                 topics: topics.clone(),
                 nameservers: self.nameservers.clone(),
             }),
-        })
+        };
+        Ok((handlers, metrics))
     }
 
     /// Part of POP's journal is still waiting among the timers, so the two recover together.
@@ -324,7 +371,7 @@ impl Assembly<'_> {
         &mut self,
         appender: &Appender,
         reviver: Reviver,
-    ) -> Result<watch::Receiver<TimerStatus>, OpenError> {
+    ) -> Result<(watch::Receiver<TimerStatus>, Arc<Census>), OpenError> {
         let (config, mut recovered) = (self.config, Recovered::default());
         let revive_topic = names::revive_topic(&config.identity.cluster);
         let clerk = Clerk::recover(
@@ -341,10 +388,10 @@ impl Assembly<'_> {
             },
         )?;
         reviver.recover(recovered)?;
-        let status = clerk.status();
+        let watched = (clerk.status(), clerk.census.clone());
         self.rooms.spawn(|stop| clerk.run(stop));
         self.rooms.spawn(|stop| reviver.run(stop));
-        Ok(status)
+        Ok(watched)
     }
 
     fn start_housekeeping(

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
+use super::conflicts::{Claims, Conflict, Party, Wish};
 use crate::fastjson;
 use crate::filter::{Filter, FilterError};
 use crate::protocol::admin::{ClientConnection, ConsumerConnections};
@@ -91,6 +92,16 @@ struct ConsumerGroup {
     subscriptions: BTreeMap<String, Arc<Subscription>>,
     fingerprint: i32,
     wants_notices: bool,
+    claims: Claims,
+}
+
+/// A consumer group that has members.
+#[derive(Debug)]
+pub struct OnlineGroup {
+    pub name: String,
+    pub consume_type: ConsumeType,
+    pub members: Vec<Member>,
+    pub topics: Vec<String>,
 }
 
 /// What a heartbeat says of one consumer group, beside its data.
@@ -107,6 +118,8 @@ pub struct Joined {
     pub changed: bool,
     /// The heartbeat left out subscriptions that we may not have.
     pub lacks_subscriptions: bool,
+    /// Those that this heartbeat has brought to light.
+    pub conflicts: Vec<Conflict>,
 }
 
 #[derive(Debug, Default)]
@@ -139,12 +152,20 @@ impl Clients {
         member: Member,
         beat: Beat,
     ) -> Result<Joined, Refusal> {
+        let wish = beat.has_subscriptions.then(|| Wish::of(&data.subscription_data_set));
         let state = &mut *self.0.write();
         state.enrol(&member, Role::Consumer, &data.group_name)?;
         let group = state.consumers.entry(data.group_name).or_default();
         (group.consume_type, group.model, group.start_from) =
             (data.consume_type, data.message_model, data.consume_from_where);
         group.wants_notices = beat.wants_notices;
+        let party = Party {
+            address: member.peer.source(),
+            client_id: Arc::clone(&member.client_id),
+            wish: wish.unwrap_or_else(|| group.claims.wish_of(member.peer.id())),
+        };
+        let shares_queues = group.model == MessageModel::Clustering;
+        let conflicts = group.claims.hear(member.peer.id(), party, shares_queues);
         let mut changed = group.members.insert(member.peer.id(), member).is_none();
         let lacks_subscriptions = !beat.has_subscriptions
             && (group.subscriptions.is_empty() || group.fingerprint != beat.fingerprint);
@@ -161,7 +182,7 @@ impl Clients {
             changed |= !subscriptions.keys().eq(group.subscriptions.keys());
             (group.subscriptions, group.fingerprint) = (subscriptions, beat.fingerprint);
         }
-        Ok(Joined { changed, lacks_subscriptions })
+        Ok(Joined { changed, lacks_subscriptions, conflicts })
     }
 
     pub fn leave(&self, connection: ConnectionId, role: Role, group: &str) {
@@ -217,6 +238,25 @@ impl Clients {
             .get(group)
             .map(|group| group.members.values().cloned().collect())
             .unwrap_or_default()
+    }
+
+    pub fn all_consumers(&self) -> Vec<OnlineGroup> {
+        let describe = |(name, group): (&String, &ConsumerGroup)| OnlineGroup {
+            name: name.clone(),
+            consume_type: group.consume_type,
+            members: group.members.values().cloned().collect(),
+            topics: group.subscriptions.keys().cloned().collect(),
+        };
+        self.0.read().consumers.iter().map(describe).collect()
+    }
+
+    /// Those that hold now, each with its group.
+    pub fn conflicts(&self) -> Vec<(String, Conflict)> {
+        let mut all = Vec::new();
+        for (name, group) in &self.0.read().consumers {
+            all.extend(group.claims.conflicts().map(|conflict| (name.clone(), conflict.clone())));
+        }
+        all
     }
 
     /// One of the group's producers, at random.
@@ -301,7 +341,10 @@ impl State {
         }
         let members = match role {
             Role::Producer => self.producers.get_mut(name),
-            Role::Consumer => self.consumers.get_mut(name).map(|group| &mut group.members),
+            Role::Consumer => self.consumers.get_mut(name).map(|group| {
+                group.claims.leave(connection);
+                &mut group.members
+            }),
         };
         let Some(members) =
             members.and_then(|members| members.remove(&connection).map(|_| members))

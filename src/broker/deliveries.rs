@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -62,6 +63,8 @@ impl AddAssign for Tally {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Delivered {
     pub sent: Tally,
+    /// Part of `sent`.
+    pub popped: Tally,
     pub empty_pulls: u64,
     pub sent_back: u64,
 }
@@ -70,6 +73,21 @@ pub struct Delivered {
 struct Subscriber {
     next: BTreeMap<QueueId, QueueOffset>,
     totals: Delivered,
+    asked_at: Option<Instant>,
+    /// Its last request was a pop.
+    pops: bool,
+}
+
+impl Subscriber {
+    /// Returns what was sent.
+    fn note(&mut self, queue_id: QueueId, found: &Found) -> Tally {
+        self.next.insert(queue_id, found.next);
+        let (messages, bytes) = (found.count as u64, found.bytes.len() as u64);
+        let sent = Tally { messages, bytes, times: messages.min(1) };
+        self.totals.sent += sent;
+        self.totals.empty_pulls += u64::from(messages == 0);
+        sent
+    }
 }
 
 #[derive(Debug, Default)]
@@ -102,12 +120,33 @@ impl Deliveries {
     }
 
     pub fn note_pull(&self, topic: &str, group: &str, queue_id: QueueId, found: &Found) {
-        self.update(topic, group, |Subscriber { next, totals }| {
-            next.insert(queue_id, found.next);
-            let (messages, bytes) = (found.count as u64, found.bytes.len() as u64);
-            totals.sent += Tally { messages, bytes, times: messages.min(1) };
-            totals.empty_pulls += u64::from(messages == 0);
+        let now = Instant::now();
+        self.update(topic, group, |subscriber| {
+            subscriber.note(queue_id, found);
+            (subscriber.asked_at, subscriber.pops) = (Some(now), false);
         });
+    }
+
+    /// Once for each pop, whatever it finds.
+    pub fn note_pop(&self, topic: &str, group: &str) {
+        let now = Instant::now();
+        self.update(topic, group, |reader| (reader.asked_at, reader.pops) = (Some(now), true));
+    }
+
+    /// For each queue that a pop takes from.
+    pub fn note_popped(&self, topic: &str, group: &str, queue_id: QueueId, found: &Found) {
+        self.update(topic, group, |subscriber| {
+            let sent = subscriber.note(queue_id, found);
+            subscriber.totals.popped += sent;
+        });
+    }
+
+    /// The [`key`] of each pair that has asked for messages so lately, and whether it pops.
+    pub fn readers_within(&self, time: Duration) -> Vec<(Arc<str>, bool)> {
+        let (now, table) = (Instant::now(), self.0.lock());
+        let recent = table.subscribers.iter();
+        let recent = recent.filter(|(_, one)| one.asked_at.is_some_and(|at| now - at < time));
+        recent.map(|(key, one)| (Arc::clone(key), one.pops)).collect()
     }
 
     pub fn note_sent_back(&self, topic: &str, group: &str) {

@@ -85,6 +85,7 @@ impl Membership {
                 wants_notices: self.notify_changes && group.notify_consumer_ids_changed_enable,
             };
             let joined = self.clients.join_consumers(consumer, member.clone(), beat)?;
+            joined.conflicts.iter().for_each(|conflict| conflict.log(&group.group_name));
             wants_subscriptions |= joined.lacks_subscriptions;
             changed_groups.extend(joined.changed.then_some(group));
         }

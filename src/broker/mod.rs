@@ -18,9 +18,15 @@ mod deliveries;
 
 mod offsets;
 
+mod conflicts;
+
 mod clients;
 
 mod queue_locks;
+
+mod calls;
+
+mod arrivals;
 
 mod timings;
 
@@ -69,6 +75,8 @@ mod lookup;
 mod admin;
 
 mod permissions;
+
+mod metrics;
 
 mod routes;
 

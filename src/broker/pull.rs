@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::access::Access;
+use super::calls;
 use super::clients::Clients;
 use super::cold_reads::ColdReads;
 use super::fetch::{Fetch, Fetched, Outcome};
@@ -164,6 +165,7 @@ impl Pulls {
             );
             return Err(Refusal::new(response::SYSTEM_BUSY, limits));
         };
+        calls::note_held();
         let recheck = || {
             let permit = self.puller.check(reading)?;
             Ok((!self.puller.offsets.has_reset(&reading.topic, &reading.group, permit.queue_id))

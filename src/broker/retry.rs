@@ -7,13 +7,14 @@ use std::time::Instant;
 use super::append::Appender;
 use super::delay;
 use super::groups::Groups;
-use super::offsets::Offsets;
+use super::offsets::{self, Offsets};
 use super::queue_locks::QueueLocks;
 use super::topics::{TopicError, Topics};
 use crate::acl::{Actions, Caller};
 use crate::config::{DelayLevels, Live};
 use crate::message::properties::{DELAY_LEVEL, ORIGIN_MESSAGE_ID, RETRY_TOPIC, WAIT};
 use crate::message::{Message, PropertyList, Record, names};
+use crate::metrics::Family;
 use crate::protocol::messaging::SendBack;
 use crate::protocol::metadata::{GroupConfig, TopicConfig, permission, topic_flag};
 use crate::protocol::{Frame, Refusal, response};
@@ -32,6 +33,8 @@ pub struct Retries {
     pub levels: DelayLevels,
     pub offsets: Arc<Offsets>,
     pub live: Live,
+    /// By the key of topic and group.
+    pub dead_letters: Arc<Family<u64>>,
 }
 
 pub fn retry_topic(
@@ -53,6 +56,10 @@ impl Retries {
         Ok(self.topics.get_or_insert(TopicConfig::new(&names::dead_letter_topic(group), 1))?)
     }
 
+    fn note_dead_letter(&self, topic: &str, group: &str) {
+        self.dead_letters.update(&offsets::key(topic, group), |count| *count += 1);
+    }
+
     /// For a message that a client sends to a retry topic itself: the dead-letter topic, if it
     /// belongs there instead.
     pub fn redirect(
@@ -64,7 +71,8 @@ impl Retries {
         let limit = limit.unwrap_or(self.groups.get_or_create(group)?.retry_max_times);
         // An orderly consumer retries in place, and sends a message here only to be rid of it.
         let is_dead = reconsume_times > limit || self.locks.holds_any(group, Instant::now());
-        is_dead.then(|| self.dead_letter_topic(group)).transpose()
+        let topic = is_dead.then(|| self.dead_letter_topic(group)).transpose()?;
+        Ok(topic.inspect(|_| self.note_dead_letter(&names::retry_topic(group), group)))
     }
 
     pub fn send_back(
@@ -97,9 +105,10 @@ impl Retries {
         Ok(Answer::later(async move {
             let found = this.store.read(move |reader| reader.record_at(offset)).await?;
             let mut batch = Batch::default();
+            let is_dead = |record: &Record<'_>| record.reconsume_times >= limit || level < 0;
             for record in found.records() {
                 caller.may_on_record(Actions::SUB, &record)?;
-                let is_dead = record.reconsume_times >= limit || level < 0;
+                let is_dead = is_dead(&record);
                 let topic = if is_dead {
                     &this.dead_letter_topic(&group.group_name)?
                 } else {
@@ -116,6 +125,9 @@ impl Retries {
             for record in found.records() {
                 let topic = record.properties.get(RETRY_TOPIC).unwrap_or(record.topic);
                 this.offsets.deliveries.note_sent_back(topic, &group.group_name);
+                if is_dead(&record) {
+                    this.note_dead_letter(topic, &group.group_name);
+                }
             }
             this.topics.settled().await.map(|()| Frame::success())
         }))

@@ -8,6 +8,7 @@ use super::admin::{
     AccountAdmin, Cleaning, Consumers, GroupAdmin, Halves, Progress, Resets, SettingsAdmin, Status,
     TopicAdmin,
 };
+use super::calls::Stopwatch;
 use super::cold_reads;
 use super::lookup::Lookups;
 use super::membership::Membership;
@@ -80,6 +81,7 @@ pub struct BrokerSession {
     peer: Peer,
     sends: Sends,
     pulls: Arc<Pulls>,
+    stopwatch: Stopwatch,
     stopping: CancellationToken,
 }
 
@@ -87,7 +89,8 @@ impl BrokerSession {
     pub fn new(handlers: Arc<Handlers>, peer: Peer, stopping: CancellationToken) -> Self {
         let sends = Sends::new(Arc::clone(&handlers.sender), peer.address());
         let pulls = Pulls::new(Arc::clone(&handlers.puller), stopping.clone());
-        Self { handlers, peer, sends, pulls, stopping }
+        let stopwatch = Stopwatch::new(Arc::clone(&handlers.sender.calls));
+        Self { handlers, peer, sends, pulls, stopwatch, stopping }
     }
 
     /// `None` if the answer comes another way.
@@ -264,8 +267,9 @@ impl BrokerSession {
 
 impl Session for BrokerSession {
     fn serve(&mut self, frame: &Frame<'_>, replies: &mut Replies) {
+        self.stopwatch.start();
         if let Some(answer) = self.answer(frame, replies).transpose() {
-            replies.answer(frame.envelope, answer);
+            replies.answer(frame.envelope, self.stopwatch.follow(frame, answer));
         }
     }
 
@@ -273,6 +277,7 @@ impl Session for BrokerSession {
         if let Some(frames) = self.sends.submit() {
             replies.answer_together(frames);
         }
+        self.stopwatch.stop();
     }
 }
 

@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::assemble::Assembly;
+use super::metrics::Monitor;
 use super::registration::{Nameservers, Registrar};
 use super::routes::BrokerSession;
 use crate::acl::AccessControl;
 use crate::config::{BrokerConfig, Settings};
 use crate::disk::Disk;
+use crate::metrics::Port;
 use crate::remoting::{Listener, Server};
 use crate::store::{OpenError, Store};
 use crate::tasks::Tasks;
@@ -31,6 +33,8 @@ pub struct Broker {
     tables: Tasks,
     store: Arc<Store>,
     store_task: Tasks,
+    http_port: Option<Arc<Port>>,
+    http: Tasks,
 }
 
 impl Broker {
@@ -44,6 +48,12 @@ impl Broker {
         let listeners = bind_both(config.listen.address)?;
         let server = Server::new(&config.listen)?;
         let port = listeners[0].address().port();
+        // Before the store, so that a long recovery does not pass for a dead process.
+        let mut http = Tasks::default();
+        let http_port = match config.metrics.address {
+            Some(address) => Some(Port::open(address, &mut http).await?),
+            None => None,
+        };
         let control =
             AccessControl::load(&config.acl.mode, &config.identity.cluster, &config.store.root)?;
         let store = Store::open(
@@ -64,7 +74,8 @@ impl Broker {
             tables: &mut tables,
             rooms: &mut rooms,
         };
-        let handlers = Arc::new(assembly.build(settings, control).await?);
+        let (handlers, metrics) = assembly.build(settings, control).await?;
+        let handlers = Arc::new(handlers);
         rooms.spawn(|stop| Arc::clone(&store).run_upkeep(stop));
         let topics = Arc::clone(&handlers.topic_admin.topics);
         for listener in listeners {
@@ -77,20 +88,39 @@ impl Broker {
         let registrar = Registrar::new(
             nameservers,
             Arc::clone(&topics),
-            config.identity,
-            config.registration,
+            config.identity.clone(),
+            config.registration.clone(),
             port,
         );
         let address = registrar.address().to_owned();
+        let monitor = Monitor::new(metrics, registrar.presence(), &config);
         registrar.start(&mut registration, &mut rooms);
         // A table that cannot be saved is logged, and no reason to keep consumers from their messages.
         let _ = topics.settled().await;
-        Ok(Self { address, registration, server, rooms, tables, store, store_task })
+        if let Some(port) = &http_port {
+            port.show(Some(Arc::new(monitor)));
+        }
+        Ok(Self {
+            address,
+            registration,
+            server,
+            rooms,
+            tables,
+            store,
+            store_task,
+            http_port,
+            http,
+        })
     }
 
     /// As routes give it to clients.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Where `/metrics`, `/health` and `/ready` are, if they are on.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_port.as_ref().map(|port| port.address())
     }
 
     /// Ready if the broker can no longer do its job. Cancel safe.
@@ -100,17 +130,20 @@ impl Broker {
             error = self.rooms.died() => error,
             error = self.tables.died() => error,
             error = self.store_task.died() => error,
+            error = self.http.died() => error,
         }
     }
 
     /// Leaves the routes, answers what is in flight, and saves everything.
     pub async fn stop(self) -> io::Result<()> {
+        self.http_port.inspect(|port| port.show(None));
         self.store.begin_stopping();
         let unregistered = self.registration.stop().await;
         self.server.stop().await;
         let (rooms, tables) = (self.rooms.stop().await, self.tables.stop().await);
         self.store.close();
-        self.store_task.stop().await.and(tables).and(rooms).and(unregistered)
+        let store = self.store_task.stop().await;
+        store.and(tables).and(rooms).and(unregistered).and(self.http.stop().await)
     }
 }
 

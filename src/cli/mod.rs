@@ -26,6 +26,21 @@ use tracing_subscriber::EnvFilter;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// How log lines are written to standard error. BOOSTERMQ_LOG chooses which
+    #[arg(
+        long,
+        env = "BOOSTERMQ_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Debug, Subcommand)]
@@ -53,15 +68,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { command } = Arguments::parse();
-    let filter =
-        EnvFilter::try_from_env("BOOSTERMQ_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
-        .init();
+    let Arguments { command, log_format } = Arguments::parse();
+    start_logging(log_format);
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads our output, such as `head`, has seen enough.
@@ -72,10 +80,27 @@ pub fn main() -> ExitCode {
         {
             ExitCode::SUCCESS
         }
+        Err(error) if log_format == LogFormat::Json => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("boostermq: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn start_logging(format: LogFormat) {
+    let filter =
+        EnvFilter::try_from_env("BOOSTERMQ_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
+    let lines = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(io::stderr);
+    match format {
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => lines.json().flatten_event(true).init(),
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 
 use super::{
-    AclConfig, ConfigError, Environment, ListenConfig, PopConfig, RetentionConfig, Settings,
-    StoreConfig, TimerConfig, TransactionConfig,
+    AclConfig, ConfigError, Environment, ListenConfig, MetricsConfig, PopConfig, RetentionConfig,
+    Settings, StoreConfig, TimerConfig, TransactionConfig,
 };
 use crate::message::names;
 
@@ -28,6 +28,7 @@ pub struct BrokerConfig {
     pub timers: TimerConfig,
     pub transactions: TransactionConfig,
     pub pop: PopConfig,
+    pub metrics: MetricsConfig,
     /// As at the start.
     pub tuning: Tuning,
     /// How long another broker has to answer for a static topic.
@@ -139,8 +140,10 @@ impl BrokerConfig {
         let millis = Duration::from_millis;
         let registration = RegistrationConfig::read(settings, environment)?;
         let tuning = Tuning::read(settings)?;
+        let identity = Identity::read(settings, environment, listen.address)?;
         Ok(Self {
-            identity: Identity::read(settings, environment, listen.address)?,
+            metrics: MetricsConfig::read(settings, listen.address.ip(), identity.ip)?,
+            identity,
             listen,
             registration,
             acl: AclConfig::read(settings, environment)?,

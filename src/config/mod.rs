@@ -7,6 +7,7 @@ mod acl;
 mod broker;
 mod environment;
 mod features;
+mod metrics;
 mod namesrv;
 mod retention;
 mod settings;
@@ -24,6 +25,7 @@ pub use broker::{
 pub use environment::Environment;
 pub use features::{PopConfig, TimerConfig, TransactionConfig};
 use ipnet::IpNet;
+pub use metrics::MetricsConfig;
 pub use namesrv::{NamesrvConfig, RoutingRules};
 pub use retention::RetentionConfig;
 pub use settings::{ConfigError, Settings};

@@ -79,7 +79,7 @@ pub use repair::{Repaired, SetAside, repair};
 pub use room::Spaces;
 pub use segments::{OpenFiles, Reach, Segments};
 use tokio::task::spawn_blocking;
-pub use writer::Author;
+pub use writer::{Author, SYNC_TIMES};
 
 use self::batch::{LightQueues, Staged};
 use self::commit_log::BLANK_LEN;
@@ -97,6 +97,7 @@ use crate::filter::Filter;
 use crate::message::properties::{self, LIGHT_OFFSETS};
 use crate::message::record::Unencodable;
 use crate::message::{LogOffset, Message, PropertyList, QueueId, QueueOffset, Record, names};
+use crate::metrics::Histogram;
 
 #[derive(Debug)]
 pub struct Store {
@@ -267,6 +268,11 @@ impl Store {
     /// Makes all that readers can see durable, for state that is about to refer to it. Blocks.
     pub fn sync(&self) -> io::Result<()> {
         self.writer.sync(self.writer.readable())
+    }
+
+    /// In [`SYNC_TIMES`].
+    pub fn sync_times(&self) -> Histogram<10> {
+        *self.writer.sync_times.lock()
     }
 
     pub fn space(&self) -> io::Result<Spaces> {

@@ -11,7 +11,7 @@ use std::io::{self, IoSlice};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
@@ -27,6 +27,7 @@ use crate::clock::{EpochMillis, now_ms};
 use crate::config::FlushMode;
 use crate::disk::is_shortage;
 use crate::message::{LogOffset, record};
+use crate::metrics::{Buckets, Histogram};
 
 /// Sends are refused while this much waits to be written.
 const MAX_UNWRITTEN_BYTES: u64 = 64 << 20;
@@ -35,6 +36,11 @@ const MAX_UNSYNCED_BYTES: u64 = 512 << 20;
 /// Linux takes no more in one `pwritev`.
 const MAX_WRITE_PARTS: usize = 1024;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+/// In microseconds, shown as milliseconds.
+pub const SYNC_TIMES: Buckets<10> = Buckets {
+    bounds: [250, 500, 1000, 2000, 5000, 10_000, 50_000, 100_000, 1_000_000, 5_000_000],
+    per_unit: 1000,
+};
 
 /// Whose records these are. Only the broker's own may use the last of the disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +61,7 @@ pub struct Writer {
     committed_mark: Mutex<Mark>,
     durable: AtomicU64,
     pub room: Room,
+    pub sync_times: Mutex<Histogram<10>>,
     failure: OnceLock<Arc<str>>,
     is_short: AtomicBool,
     gives_up: AtomicBool,
@@ -83,6 +90,7 @@ impl Writer {
             committed_mark: Mutex::new(mark),
             durable: mark.end.into(),
             room: Room::default(),
+            sync_times: Mutex::default(),
             failure: OnceLock::new(),
             is_short: AtomicBool::new(false),
             gives_up: AtomicBool::new(false),
@@ -232,11 +240,13 @@ impl Writer {
         if unsynced.is_empty() {
             return Ok(());
         }
+        let began = Instant::now();
         self.parts
             .log
             .files
             .sync_content(unsynced)
             .inspect_err(|error| self.fail_unless_short(error))?;
+        self.sync_times.lock().record(&SYNC_TIMES, began.elapsed().as_micros() as u64, 1);
         self.check_health().map_err(io::Error::other)?;
         self.durable.fetch_max(end, Release);
         if self.parts.config.flush == FlushMode::Async {

@@ -11,6 +11,7 @@ mod damage;
 mod durability;
 mod full_disk;
 mod layering;
+mod metrics;
 mod parked;
 mod peers;
 mod power;

@@ -68,6 +68,15 @@ struct LaneState {
     hastened: BTreeMap<QueueOffset, EpochMillis>,
 }
 
+/// How far a lane has come, for operators.
+#[derive(Debug, Clone, Copy)]
+pub struct Popped {
+    pub in_flight: u64,
+    /// The first message in flight, or else `next`.
+    pub oldest: QueueOffset,
+    pub next: QueueOffset,
+}
+
 /// What to write down, in this order, and the offsets to store after that.
 #[derive(Debug, Default)]
 pub struct JournalWork {
@@ -119,6 +128,18 @@ impl Flights {
             known.rebase(stored, work);
         }
         stored.map(|_| known.next)
+    }
+
+    /// `None` if the stored offset says it all.
+    pub fn progress(&self, queue: &Arc<Queue>, group: &Arc<str>) -> Option<Popped> {
+        let lane = Lane { queue: Arc::clone(queue), group: Arc::clone(group) };
+        let state = self.state.lock();
+        let LaneState { flights, next, stored, .. } = state.lanes.get(&lane.id())?;
+        // The lane follows an offset that an operator has moved only at its next pop.
+        let moved = lane.stored_offset(&self.offsets).filter(|now| Some(*now) != *stored);
+        let next = moved.unwrap_or(*next);
+        let oldest = flights.keys().next().map_or(next, |first| next.min(*first));
+        Some(Popped { in_flight: flights.len() as u64, oldest, next })
     }
 
     /// Puts `taken` in flight and moves the lane past `examined`, unless another pop came first.

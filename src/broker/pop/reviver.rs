@@ -13,7 +13,7 @@ use super::journal::{Checkpoint, Journal, Recovered};
 use crate::broker::append::Appender;
 use crate::broker::failure::Failure;
 use crate::broker::groups::Groups;
-use crate::broker::offsets::Offsets;
+use crate::broker::offsets::{self, Offsets};
 use crate::broker::timer::{self, Due};
 use crate::broker::topics::Topics;
 use crate::clock::{self, EpochMillis, now_ms};
@@ -21,6 +21,7 @@ use crate::config::{BrokerConfig, PopConfig};
 use crate::filter::Filter;
 use crate::message::properties::{FIRST_POP_MS, ORIGIN_GROUP};
 use crate::message::{Message, PropertyList, QueueId, QueueOffset, Record, names};
+use crate::metrics::Family;
 use crate::protocol::Refusal;
 use crate::protocol::metadata::TopicConfig;
 use crate::store::{Batch, Limits, OpenError, Queue, Store};
@@ -43,6 +44,8 @@ pub struct Reviver {
     /// Taken in hand and not yet committed. After a failure, the next try starts with these.
     expired: Vec<(Lane, QueueOffset, Flight)>,
     work: Option<JournalWork>,
+    /// Messages delivered again, by the key of topic and group.
+    pub revivals: Arc<Family<u64>>,
 }
 
 impl Reviver {
@@ -72,6 +75,7 @@ impl Reviver {
             config: config.pop,
             expired: Vec::new(),
             work: None,
+            revivals: Arc::new(Family::new(config.metrics.max_series)),
         }
     }
 
@@ -159,6 +163,7 @@ impl Reviver {
         }
         while !self.expired.is_empty() {
             let (mut batch, mut staged) = (Batch::default(), 0);
+            let mut revived = Vec::new();
             for (lane, offset, flight) in &self.expired {
                 if batch.byte_len() >= BATCH_LIMITS.bytes {
                     break;
@@ -178,8 +183,12 @@ impl Reviver {
                 found
                     .records()
                     .try_for_each(|record| self.stage_retry(&mut batch, &record, lane, flight))?;
+                revived.extend((found.count > 0 && self.revivals.is_on()).then_some(lane));
             }
             self.journal.appender.store(batch).await?;
+            for Lane { queue, group } in revived {
+                self.revivals.update(&offsets::key(queue.topic(), group), |count| *count += 1);
+            }
             self.expired.drain(..staged);
         }
         Ok(())

@@ -16,6 +16,7 @@ use super::lines::Lines;
 use super::orderly::Orders;
 use super::reply::Gathered;
 use crate::broker::access::Access;
+use crate::broker::calls;
 use crate::broker::fetch::is_young;
 use crate::broker::offsets::Offsets;
 use crate::broker::topics::Topics;
@@ -198,6 +199,9 @@ impl Popper {
         stop: &CancellationToken,
     ) -> Result<(Gathered, bool), Refusal> {
         let mut look = self.look(poll, &self.lanes(poll)?).await?;
+        if poll.purpose == Purpose::Take {
+            self.offsets.deliveries.note_pop(&poll.topic, &poll.group);
+        }
         let remaining = clock::until(poll.ends_ms);
         if look.gathered.count > 0 || remaining.is_zero() {
             return Ok((look.gathered, false));
@@ -205,6 +209,7 @@ impl Popper {
         let Some(place) = self.lines.join(&poll.topic, &poll.group, poll.queue_id) else {
             return Ok((look.gathered, true));
         };
+        calls::note_held();
         let mut over = pin!(stop.run_until_cancelled(sleep_until(Instant::now() + remaining)));
         let (mut turn, mut front) = (pin!(place.line.front.acquire()), None);
         loop {
@@ -432,7 +437,12 @@ impl Popper {
         } else if !self.flights.claim(lane, from..found.next, &found.offsets, receipt)? {
             return Ok(false);
         }
-        self.offsets.deliveries.note_pull(lane.queue.topic(), &lane.group, lane.queue.id(), found);
+        self.offsets.deliveries.note_popped(
+            lane.queue.topic(),
+            &lane.group,
+            lane.queue.id(),
+            found,
+        );
         Ok(true)
     }
 

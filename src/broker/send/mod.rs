@@ -9,13 +9,15 @@ mod steering;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::Cache;
 
 use self::error::SendError;
 use self::steering::{Steering, Way};
 use super::append::{Appender, Safety};
+use super::arrivals::{Arrivals, Arriving};
+use super::calls::{Call, Calls};
 use super::mappings;
 use super::retry::Retries;
 use super::timings::Timings;
@@ -46,6 +48,8 @@ pub struct Sender {
     pub timers: TimerConfig,
     pub live: Live,
     pub timings: Arc<Timings>,
+    pub calls: Arc<Calls>,
+    pub arrivals: Arc<Arrivals>,
     pub store_host: SocketAddr,
 }
 
@@ -74,9 +78,11 @@ struct Staged {
     /// Of `topic`, if that is a static one.
     mapping: Option<Arc<Mapping>>,
     awaits_topics: bool,
+    arriving: Arriving,
 }
 
 struct Request {
+    code: i32,
     envelope: Envelope,
     records: Range<usize>,
     queue_id: QueueId,
@@ -103,7 +109,7 @@ impl Sends {
             self.staged.requests.reserve(requests);
             self.staged.text.reserve(32 * requests);
         }
-        let request = self.stage_records(frame.envelope, &frame.header()?, &frame.body);
+        let request = self.stage_records(frame, &frame.header()?);
         let request = request.inspect_err(|_| self.staged.batch.truncate(first))?;
         self.staged.requests.push(Request { records: first..self.staged.batch.len(), ..request });
         Ok(())
@@ -111,10 +117,10 @@ impl Sends {
 
     fn stage_records(
         &mut self,
-        envelope: Envelope,
+        frame: &Frame<'_>,
         send: &SendMessage<'_>,
-        body: &[u8],
     ) -> Result<Request, Refusal> {
+        let (code, envelope, body) = (frame.code, frame.envelope, &*frame.body);
         let Self { sender, staged, properties, .. } = self;
         let tuning = self.tuning.load();
         let (topic, mapping) = staged.topic(sender, send)?;
@@ -166,18 +172,7 @@ impl Sends {
 
         let way = steering.way(sender, send, properties)?;
         let (topic, stored_queue_id) = match &way {
-            Way::Batch => {
-                sender.stage_batch(&mut staged.batch, &message)?;
-                return Ok(Request {
-                    envelope,
-                    records: 0..0,
-                    queue_id: logical_id.unwrap_or(queue_id),
-                    offset_shift,
-                    unique_key,
-                    recall_handle: 0..0,
-                });
-            }
-            Way::Direct => (send.topic, queue_id),
+            Way::Batch | Way::Direct => (send.topic, queue_id),
             // The other queues of a static topic may be led elsewhere.
             Way::Priority(_) if logical_id.is_some() => (send.topic, queue_id),
             Way::Priority(priority) => {
@@ -213,11 +208,21 @@ impl Sends {
                 timer::park(*due, send.topic, queue_id, properties)
             }
         };
-        sender.appender.stage(
+        let (batch, message) = (
             &mut staged.batch,
             &Message { topic, queue_id: stored_queue_id, properties, ..message },
-        )?;
+        );
+        let before = (batch.len(), batch.byte_len());
+        match way {
+            Way::Batch => sender.stage_batch(batch, message)?,
+            _ => sender.appender.stage(batch, message)?,
+        }
+        if sender.arrivals.is_on() {
+            let (messages, bytes) = (batch.len() - before.0, batch.byte_len() - before.1);
+            staged.arriving.note(topic, steering.message_type(), messages, bytes);
+        }
         Ok(Request {
+            code,
             envelope,
             records: 0..0,
             queue_id: logical_id.unwrap_or(queue_id),
@@ -235,12 +240,17 @@ impl Sends {
             self.staged = Staged::default();
             return None;
         }
-        let Staged { batch, requests, text, awaits_topics, .. } = std::mem::take(&mut self.staged);
+        let Staged { batch, requests, text, awaits_topics, arriving, .. } =
+            std::mem::take(&mut self.staged);
         self.last_size = (batch.byte_len().min(1 << 20) + 256, requests.len());
         let began = Instant::now();
         let appended = self.sender.appender.admit(batch);
-        if appended.is_ok() && requests.iter().all(|request| request.envelope.reply().is_none()) {
-            return None;
+        if appended.is_ok() {
+            arriving.add_to(&self.sender.arrivals);
+            if requests.iter().all(|request| request.envelope.reply().is_none()) {
+                self.sender.note_calls(&requests, response::SUCCESS, began.elapsed());
+                return None;
+            }
         }
         let sender = Arc::clone(&self.sender);
         Some(async move {
@@ -252,12 +262,20 @@ impl Sends {
                 }
                 Ok((appended.places, safety))
             };
-            match settled.await {
+            let settled: Result<_, Refusal> = settled.await;
+            let took = began.elapsed();
+            match settled {
                 Ok((places, safety)) => {
-                    sender.timings.note_sends(requests.len(), began.elapsed());
-                    sender.encode_replies(&requests, &text, &places, safety)
+                    let code = match safety {
+                        Safety::Safe => response::SUCCESS,
+                        Safety::FlushTimedOut => response::FLUSH_DISK_TIMEOUT,
+                    };
+                    sender.note_calls(&requests, code, took);
+                    sender.timings.note_sends(requests.len(), took);
+                    sender.encode_replies(&requests, &text, &places, code)
                 }
                 Err(refusal) => {
+                    sender.note_calls(&requests, refusal.code, took);
                     sender.timings.note_failed_sends(requests.len());
                     encode_refusals(&requests, refusal)
                 }
@@ -342,15 +360,18 @@ impl Sender {
         Ok(())
     }
 
+    fn note_calls(&self, requests: &[Request], response: i32, took: Duration) {
+        let call = |request: &Request| Call::new(request.code, request.envelope, response);
+        self.calls.note(requests.iter().map(call), took);
+    }
+
     fn encode_replies(
         &self,
         requests: &[Request],
         text: &str,
         places: &[Place],
-        safety: Safety,
+        code: i32,
     ) -> Vec<u8> {
-        let code =
-            if safety == Safety::Safe { response::SUCCESS } else { response::FLUSH_DISK_TIMEOUT };
         let (mut out, mut ids) =
             (Vec::with_capacity(requests.len() * 320), String::with_capacity(64));
         let trace_on = self.live.load().trace_on;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Sender;
 use super::error::SendError;
+use crate::broker::arrivals::MessageType;
 use crate::broker::timer::Due;
 use crate::clock::now_ms;
 use crate::message::properties::{
@@ -76,6 +77,16 @@ impl<'a> Steering<'a> {
             list.push(name, value);
         }
         Ok(steering)
+    }
+
+    /// In Java's order.
+    pub fn message_type(&self) -> MessageType {
+        match () {
+            () if self.is_transactional => MessageType::Transaction,
+            () if self.is_sharded => MessageType::Fifo,
+            () if self.delay_level.is_some() || self.has_timer => MessageType::Delay,
+            () => MessageType::Normal,
+        }
     }
 
     /// Also removes the properties that the chosen way overrules.

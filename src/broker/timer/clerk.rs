@@ -4,6 +4,7 @@
 //! recall is never overtaken. Saved progress passes a slot only once its copies are durable. A
 //! crash repeats the slot that was firing; a clean stop waits for that slot to end.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::census::{Census, topic_hash};
 use super::log::{Position, Progress, TimerLog, Unit};
 use super::park::Due;
 use super::release::{stage_release, stage_roll};
@@ -28,7 +30,7 @@ use crate::disk::{Disk, Span};
 use crate::filter::Filter;
 use crate::message::names::TIMER_TOPIC;
 use crate::message::properties::{REAL_TOPIC, TIMER_RECALLS};
-use crate::message::{JavaHash, LogOffset, QueueOffset, Record};
+use crate::message::{LogOffset, QueueOffset, Record};
 use crate::protocol::Refusal;
 use crate::store::{Batch, Limits, OpenError, Queue, ReadError, Store};
 
@@ -66,10 +68,7 @@ pub struct Clerk {
     /// Progress, with the oldest unit that is still needed.
     to_save: watch::Sender<(Progress, Position)>,
     status: watch::Sender<TimerStatus>,
-}
-
-fn topic_hash(topic: &[u8]) -> i32 {
-    JavaHash::default().then(topic).value()
+    pub census: Arc<Census>,
 }
 
 impl Clerk {
@@ -91,6 +90,7 @@ impl Clerk {
         let (mut wheel, mut watched, mut last_filed) = (Wheel::default(), Vec::new(), None);
         let (watched_hash, commit_log_end) =
             (topic_hash(watched_topic.as_bytes()), store.log_end());
+        let census = Arc::new(Census::new(broker.metrics.max_series));
         let extent = log.extent()?;
         let end = saved.log_end.map_or(extent.end, |end| end.clamp(extent.start, extent.end));
         let log_end = log.scan(extent.start..end, |position, unit| {
@@ -100,6 +100,9 @@ impl Clerk {
             last_filed = last_filed.max(Some(unit.record.at));
             if unit.slot >= saved.first_unfired {
                 wheel.file(position, &unit);
+                if unit.record.at >= saved.moved_below {
+                    census.note_waiting(&unit);
+                }
                 watched.extend((unit.topic_hash == watched_hash).then_some(unit.record));
             }
             true
@@ -142,6 +145,7 @@ impl Clerk {
             queue,
             log,
             wheel,
+            census,
             next_record,
             log_end,
         };
@@ -239,6 +243,9 @@ impl Clerk {
             !self.fire(runtime, now)? && self.wheel.drop_finished(now, self.config.precision_ms);
         let current = self.config.slot_around(now);
         self.first_unfired = self.wheel.first().map_or(current, |slot| slot.time.min(current));
+        if dropped && self.wheel.first().is_none() {
+            self.census.note_none_waiting();
+        }
         self.publish_status();
         let moved = self.has_expiring_records();
         if moved {
@@ -288,6 +295,7 @@ impl Clerk {
         let mut reached = last.first().map_or(0, |entry| entry.log_offset + 1);
         let from = self.next_to_move.max(self.wheel.oldest_unit().unwrap_or(self.log_end));
         let (is_pending, mut spans, mut bytes) = (self.wheel.pending(), Vec::new(), 0);
+        let mut slots = BTreeMap::new();
         let stopped_at = self.log.scan(from..self.log_end, |position, unit| {
             if bytes >= FIRING_BYTES {
                 reached = reached.min(unit.record.at);
@@ -295,6 +303,7 @@ impl Clerk {
             if (self.moved_below..reached).contains(&unit.record.at) && is_pending(position, &unit)
             {
                 spans.push(unit.record);
+                slots.insert(unit.record.at, unit.slot);
                 bytes += unit.record.len;
             }
             // Passing over units is work too.
@@ -310,6 +319,9 @@ impl Clerk {
         found.records().try_for_each(|record| stage_roll(&self.appender, &mut batch, &record))?;
         if !batch.is_empty() {
             runtime.block_on(self.appender.store(batch))?;
+        }
+        for record in found.records() {
+            self.census.note_left(&record, slots.get(&record.log_offset).copied().unwrap_or(0));
         }
         (self.moved_below, self.next_to_move) = (self.moved_below.max(reached), stopped_at);
         Ok(self.keep_pending_records()?)
@@ -366,6 +378,7 @@ impl Clerk {
             record: Span { at: record.log_offset, len: record.bytes.len() },
             topic_hash: topic_hash(topic.unwrap_or_default()),
         };
+        self.census.note_filed(record, &unit, due.at);
         self.first_unfired = self.first_unfired.min(slot);
         let position = self.log.encode(&unit, current, self.log_end, &mut self.unwritten);
         match (self.wheel.file(position, &unit), recalls.filter(|_| !rolls)) {
@@ -395,14 +408,17 @@ impl Clerk {
             found.records().try_for_each(|record| {
                 stage_release(&self.appender, &mut batch, &record, slot, &self.config, now)
             })?;
-            Ok(runtime.block_on(self.appender.store(batch))?)
+            runtime.block_on(self.appender.store(batch))?;
+            self.census.note_delivered(timers.iter().map(|timer| slot.due_time(*timer)));
+            found.records().for_each(|record| self.census.note_left(&record, slot.time));
+            Ok(())
         };
         let delivered: Result<_, Refusal> = deliver();
         match delivered {
-            Ok(_) => slot.has_fired = true,
+            Ok(()) => slot.has_fired = true,
             Err(_) => slot.put_back(timers),
         }
-        delivered.map(|_| true)
+        delivered.map(|()| true)
     }
 }
 

@@ -6,6 +6,7 @@
 //! have come. Memory holds only each slot's newest unit, and the timers of the next few slots, so
 //! it does not grow with the number of timers.
 
+mod census;
 mod clerk;
 mod log;
 mod park;
@@ -14,6 +15,7 @@ mod release;
 mod saver;
 mod wheel;
 
+pub use census::{Census, DELAYS, LATENESS, topic_hash};
 pub use clerk::{Clerk, TimerStatus};
 pub use park::{Due, park, stage_until};
 pub use recall::{Recalls, recall_handle};

@@ -58,7 +58,11 @@ impl Slot {
     }
 
     pub fn next_due(&self) -> Option<EpochMillis> {
-        self.timers.peek().map(|Reverse(timer)| self.time + i64::from(timer.after_ms))
+        self.timers.peek().map(|Reverse(timer)| self.due_time(*timer))
+    }
+
+    pub fn due_time(&self, timer: Timer) -> EpochMillis {
+        self.time + i64::from(timer.after_ms)
     }
 
     /// Takes the timers that are due, up to about `max_bytes` of their records.

@@ -4,6 +4,7 @@
 //! Invariant: the first decision is final. A half is known by its queue offset for as long as it
 //! lives, and that is marked decided under the lock under which its records enter the log.
 
+mod census;
 mod checker;
 mod decided;
 
@@ -13,6 +14,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+pub use self::census::COMMIT_TIMES;
+use self::census::Census;
 use self::decided::Decided;
 use super::append::Appender;
 use super::clients::Clients;
@@ -61,6 +64,7 @@ pub struct Transactions {
     halves: Arc<Queue>,
     ops: Arc<Queue>,
     state: Mutex<State>,
+    pub census: Census,
 }
 
 struct State {
@@ -97,6 +101,7 @@ impl Transactions {
         })?;
         halves.keep_from(decided.first_open(0));
         let state = Mutex::new(State { decided, checks: HashMap::default(), log_end: 0 });
+        let census = Census::new(config.metrics.max_series);
         let (config, broker_name) = (config.transactions, config.identity.name.clone());
         let this = Arc::new(Self {
             store,
@@ -109,6 +114,7 @@ impl Transactions {
             halves,
             ops,
             state,
+            census,
         });
 
         // A crash can part a half's copy from its op only by making it the last record of the log.
@@ -213,9 +219,11 @@ impl Transactions {
                 },
             )?;
         }
-        self.decide(&half, batch)?.ok_or_else(|| {
+        let end = self.decide(&half, batch)?.ok_or_else(|| {
             Refusal::new(response::ILLEGAL_OPERATION, "the transaction has been decided already")
-        })
+        })?;
+        self.census.note_decision(&half, request.decision == sys_flag::COMMIT);
+        Ok(end)
     }
 
     /// Appends `batch` and the op, and gives their end, unless `half` is decided already.
