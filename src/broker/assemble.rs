@@ -134,7 +134,7 @@ impl Assembly<'_> {
         .await?;
         self.rooms.spawn(|stop| transactions.clone().run(stop));
         let cursors = self.table(self.file("delayOffset.json"), SAVE_INTERVAL, true)?;
-        delay::start(store, appender, config, &cursors, self.rooms)?;
+        delay::start(store, appender, config, &cursors, arrivals, self.rooms)?;
         let flights = &Flights::new(offsets.clone(), now_ms());
         let reviver = Reviver::new(
             store.clone(),

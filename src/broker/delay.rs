@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::append::Appender;
+use super::arrivals::{Arrivals, Arriving, MessageType};
 use super::failure::Failure;
 use super::parked::{destination, note_destination};
 use super::timer::{self, Due};
@@ -59,6 +60,7 @@ pub fn start(
     appender: &Appender,
     config: &BrokerConfig,
     cursors: &Arc<Table<Cursors>>,
+    arrivals: &Arc<Arrivals>,
     tasks: &mut Tasks,
 ) -> io::Result<()> {
     let levels = &config.store.delay_levels;
@@ -73,6 +75,7 @@ pub fn start(
             store: Arc::clone(store),
             appender: appender.clone(),
             cursors: Arc::clone(cursors),
+            arrivals: Arc::clone(arrivals),
             delay: levels.of_queue(queue_id),
             timers: config.timers,
             queue,
@@ -92,6 +95,7 @@ struct Level {
     store: Arc<Store>,
     appender: Appender,
     cursors: Arc<Table<Cursors>>,
+    arrivals: Arc<Arrivals>,
     queue: Arc<Queue>,
     delay: Duration,
     timers: TimerConfig,
@@ -146,6 +150,7 @@ impl Level {
         let found =
             self.store.read(move |reader| reader.read(&queue, next, &Filter::All, limits)).await?;
         let mut batch = Batch::with_capacity(found.bytes.len() + 256);
+        let mut arriving = Arriving::default();
         for (record, &offset) in found.records().zip(&found.offsets) {
             let Some((topic, queue_id)) = destination(&record) else {
                 tracing::warn!(
@@ -160,7 +165,9 @@ impl Level {
             );
             let message = record.copy_to(topic, queue_id, &properties);
             if is_due(offset, due_ms) {
+                let before = batch.byte_len();
                 self.appender.stage(&mut batch, &message)?;
+                arriving.note(topic, MessageType::Delay, 1, batch.byte_len() - before);
             // Its log file is expiring. At the back of this queue it would wait its whole delay again.
             } else if !timer::stage_until(
                 Due::at(due_ms.saturating_add(1), &self.timers),
@@ -175,6 +182,7 @@ impl Level {
             }
         }
         self.appender.store(batch).await?;
+        arriving.add_to(&self.arrivals);
         self.next = found.next;
         self.queue.keep_from(self.next);
         self.save_cursor();

@@ -237,6 +237,9 @@ class MetricsScenarios {
         expect(1, "messages_in_total", "topic=SCHEDULE_TOPIC_XXXX", "message_type=delay", "is_system=true");
         expect(2, "messages_in_total", "topic=rmq_sys_wheel_timer", "message_type=delay", "is_system=true");
         expect(3, "messages_in_total", "topic=RMQ_SYS_TRANS_HALF_TOPIC", "message_type=transaction");
+        // Only the delayed one counts again when it arrives.
+        parked.awaitEnd(0, 3);
+        expect(1, "messages_in_total", of(parked), "message_type=delay");
     }
 
     @Test
