@@ -132,7 +132,7 @@ impl BrokerConfig {
         // The `exportConfigs` of 4.x fails without these.
         settings.state_fact("filterServerNums", 0);
         settings.state_fact("slaveReadEnable", false);
-        settings.state_fact("useTLS", false);
+        settings.state_fact("useTLS", environment.tls.outgoing);
         let listen = ListenConfig::read(settings, 10911)?;
         if matches!(listen.address.port(), 1 | 2) {
             return Err(settings.refuse("listenPort", "the broker also listens 2 below this port"));
