@@ -132,9 +132,8 @@ impl BrokerConfig {
         // The `exportConfigs` of 4.x fails without these.
         settings.state_fact("filterServerNums", 0);
         settings.state_fact("slaveReadEnable", false);
-                let listen = ListenConfig::read(settings, 10911)?;
+        let listen = ListenConfig::read(settings, 10911)?;
         settings.state_fact("useTLS", listen.tls.outgoing);
-
         if matches!(listen.address.port(), 1 | 2) {
             return Err(settings.refuse("listenPort", "the broker also listens 2 below this port"));
         }
