@@ -104,7 +104,6 @@ impl Registrar {
     }
 
     /// Tells whether a nameserver has this broker's registration, or none is set.
-    #[allow(dead_code)]
     pub fn presence(&self) -> impl Fn() -> bool + use<> {
         let (progress, given) = (self.progress.subscribe(), self.nameservers.given.subscribe());
         let has_address_server = self.config.address_server.is_some();

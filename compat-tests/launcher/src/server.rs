@@ -123,7 +123,8 @@ impl Spec {
             let (key, value) =
                 pair.split_once('=').with_context(|| format!("{pair:?} is not key=value"))?;
             if let Some(name) = key.strip_prefix("file:") {
-                ensure!(!name.contains('/'), "{name:?} is not a plain file name");
+                let plain = name.strip_prefix("conf/").unwrap_or(name);
+                ensure!(!plain.contains('/'), "{name:?} is neither in the home nor in conf/");
                 files.push((name.to_owned(), value.replace("\\n", "\n") + "\n"));
             } else if key.starts_with("-D") {
                 flags.push((*pair).to_owned());

@@ -51,9 +51,9 @@ class MqadminScenarios {
 
     @BeforeAll
     static void startBoth() throws Exception {
-        var starting = new FutureTask<>(() -> new Site("ours"));
+        var starting = new FutureTask<>(() -> Site.filled("ours"));
         new Thread(starting).start();
-        java = new Site("5.5.1");
+        java = Site.filled("5.5.1");
         ours = starting.get();
         for (Site site : List.of(java, ours)) {
             site.write("topics.json", """
@@ -179,25 +179,65 @@ class MqadminScenarios {
                 reads("getBrokerConfig -b $ADDRESS", "brokerPermission = 4").only("brokerPermission"));
     }
 
+    private static List<Step> guarding() {
+        String policy = " -b $ADDRESS -s User:clerk -r Topic:Orders*,Group:Late -a Pub,Sub";
+        return List.of(
+                changes("createUser -b $ADDRESS -u clerk -p clerk-secret -t Normal", "success"),
+                changes("createUser -b $ADDRESS -u clerk -p clerk-secret", "CODE: 16").masking("(DESC: ).*"),
+                reads("getUser -b $ADDRESS -u clerk", "clerk .*Normal enable"),
+                changes("createAcl" + policy + " -d Allow -i 10.0.0.0/8", "success"),
+                reads("getAcl -b $ADDRESS -s User:clerk", "Topic:Orders\\* .*10.0.0.0/8.* Allow"),
+                changes("updateAcl" + policy + " -d Deny", "success"),
+                changes("deleteAcl -b $ADDRESS -s User:clerk -r Group:Late", "success"),
+                changes("copyAcl -f $ADDRESS -t $ADDRESS", "User:clerk.*success"),
+                reads("listAcl -b $ADDRESS", "^(?s)(?!.*Group:Late).*Topic:Orders.* Deny"),
+                changes("updateUser -b $ADDRESS -u clerk -s disable", "success"),
+                changes("copyUser -f $ADDRESS -t $ADDRESS -u clerk", "clerk.*success"),
+                reads("listUser -b $ADDRESS", "clerk .*Normal disable"),
+                changes("deleteUser -b $ADDRESS -u clerk", "success"),
+                reads("listUser -b $ADDRESS", "^(?s)(?!.*clerk).*operator"),
+                changes("updateAclConfig -b $ADDRESS -a bookkeeper -s clerk-secret -t Orders=PUB", "success")
+                        .masking("(Config@)\\w+"),
+                changes("updateGlobalWhiteAddr -b $ADDRESS -g 10.0.0.*", "success"),
+                changes("deleteAclConfig -b $ADDRESS -a bookkeeper", "success"),
+                reads("clusterAclConfigVersion -b $ADDRESS", "plain_acl.yml 3 "));
+    }
+
     private static String in5(String options) {
         return Mqadmin.is5() ? options : "";
     }
 
     /** Those that this release has. */
-    private static List<Step> steps() throws Exception {
+    private static List<Step> applicable(List<List<Step>> lists) throws Exception {
         List<String> commands = Mqadmin.commands();
-        return Stream.concat(looking().stream(), changing().stream())
+        return lists.stream()
+                .flatMap(List::stream)
                 .filter(step -> commands.contains(step.command()) && (Mqadmin.is5() || !step.line().contains("Fixed")))
                 .toList();
     }
 
     @TestFactory
     Stream<DynamicTest> eachCommandPrintsTheSameForBoth() throws Exception {
-        Map<String, String> table = documentedCommands();
-        return steps().stream().map(step -> dynamicTest(step.line(), () -> compare(step, table.get(step.command()))));
+        return comparisons(List.of(looking(), changing()), java, ours);
     }
 
-    private static void compare(Step step, String documentedRequests) throws Exception {
+    @TestFactory
+    Stream<DynamicTest> eachAccountCommandPrintsTheSameForBoth() throws Exception {
+        // Java 5.5.1 has no ACL 1.0.
+        Site guardedJava = Site.guarded(Mqadmin.is5() ? "5.5.1" : "4.9.7");
+        Site guardedOurs = Site.guarded("ours");
+        return comparisons(List.of(guarding()), guardedJava, guardedOurs)
+                .onClose(guardedJava::close)
+                .onClose(guardedOurs::close);
+    }
+
+    private static Stream<DynamicTest> comparisons(List<List<Step>> steps, Site java, Site ours) throws Exception {
+        Map<String, String> table = documentedCommands();
+        return applicable(steps).stream()
+                .map(step -> dynamicTest(step.line(), () -> compare(step, java, ours, table.get(step.command()))));
+    }
+
+    private static void compare(Step step, Site java, Site ours, String documentedRequests) throws Exception {
         var last = new ArrayList<Mqadmin.Outcome>();
         Callable<Boolean> agree = () -> {
             last.clear();
@@ -216,7 +256,8 @@ class MqadminScenarios {
     @Test
     void theDocsListEveryCommandAndShowRequestsForExactlyThoseThatAreCompared() throws Exception {
         Map<String, String> table = documentedCommands();
-        Set<String> compared = steps().stream().map(Step::command).collect(toSet());
+        Set<String> compared =
+                applicable(List.of(looking(), changing(), guarding())).stream().map(Step::command).collect(toSet());
         for (String command : Mqadmin.commands()) {
             assertTrue(table.containsKey(command), command + " is not in the table");
             assertEquals(compared.contains(command), table.get(command).matches("[\\d, ]+"), command);

@@ -53,6 +53,7 @@ public final class Mqadmin {
             @Override
             public void doBeforeRequest(String address, RemotingCommand request) {
                 requests.add(request.getCode());
+                Account.OPERATOR.hook().doBeforeRequest(address, request);
             }
 
             @Override
@@ -89,11 +90,13 @@ public final class Mqadmin {
         return !command.isAlive();
     }
 
-    /** 4.x does not start without a file that sets up its log. */
+    /** 4.x does not start without a file that sets up its log, and signs as another file says. */
     private static void prepareHome() throws Exception {
         Path home = Path.of(System.getProperty("user.home"));
         Path conf = Files.createDirectories(home.resolve("conf"));
         Files.writeString(conf.resolve("logback_tools.xml"), "<configuration><root level=\"OFF\"/></configuration>");
+        Files.writeString(conf.resolve("tools.yml"),
+                "accessKey: %s\nsecretKey: %s\n".formatted(Account.OPERATOR.name(), Account.OPERATOR.secret()));
         System.setProperty("rocketmq.home.dir", home.toString());
     }
 

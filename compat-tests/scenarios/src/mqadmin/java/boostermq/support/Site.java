@@ -16,10 +16,7 @@ import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
 
-/**
- * A nameserver and a broker of one program, with the data on which mqadmin is compared: the topic Orders, the
- * group Late that has read a part of it, the topic News with the online group Live, and a traced message.
- */
+/** A nameserver and a broker on which mqadmin is compared. */
 public final class Site implements AutoCloseable {
     private static final Map<String, String> VOLATILE = new LinkedHashMap<>();
 
@@ -46,23 +43,44 @@ public final class Site implements AutoCloseable {
     /** What differs between sites, by the word that stands for it in commands and in their output. */
     private final Map<String, String> words = new LinkedHashMap<>();
 
-    public Site(String program) throws Exception {
-        nameserver = Server.nameserverAs(program);
-        broker = Broker.startAs(
-                program,
-                nameserver.address(),
-                "traceTopicEnable=true",
-                "flushDiskType=SYNC_FLUSH",
-                "cleanFileForciblyEnable=false",
-                "enablePropertyFilter=true",
-                "recallMessageEnable=true");
+    private Site(String nameserverProgram, String brokerProgram, String... settings) throws Exception {
+        nameserver = Server.nameserverAs(nameserverProgram);
+        broker = Broker.startAs(brokerProgram, nameserver.address(), settings);
         clients = new Clients(nameserver.address());
         words.put("$CLUSTER", broker.cluster());
         words.put("$BROKER", broker.name());
         words.put("$ADDRESS", broker.address());
         words.put("$FILES", files.toString());
-        fillOrders();
-        fillNews();
+    }
+
+    /**
+     * Holds the topic Orders, the group Late that has read a part of it, the topic News with the online group Live,
+     * and a traced message.
+     */
+    public static Site filled(String program) throws Exception {
+        var site = new Site(
+                program,
+                program,
+                "traceTopicEnable=true",
+                "flushDiskType=SYNC_FLUSH",
+                "cleanFileForciblyEnable=false",
+                "enablePropertyFilter=true",
+                "recallMessageEnable=true");
+        site.fillOrders();
+        site.fillNews();
+        return site;
+    }
+
+    /** Lets only {@link Account#OPERATOR} in, by the ACL version that this mqadmin manages. */
+    public static Site guarded(String program) throws Exception {
+        String[] plainAcl = {
+            "aclEnable=true",
+            "rocketmqHome=$HOME",
+            "file:conf/plain_acl.yml=accounts:\\n- {accessKey: operator, secretKey: operator-secret, admin: true}"
+        };
+        var site = new Site("ours", program, Mqadmin.is5() ? Account.aclSettings() : plainAcl);
+        site.words.put("$HOME", site.broker.server().settingsFile().getParent().toString());
+        return site;
     }
 
     private void fillOrders() throws Exception {
