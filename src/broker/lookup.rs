@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::acl::{Actions, Caller};
 use crate::clock::now_ms;
@@ -29,7 +30,8 @@ impl Lookups {
         Arc::new(Self { store, searches: Semaphore::new(MAX_SEARCHES) })
     }
 
-    pub fn by_key(self: &Arc<Self>, query: QueryMessage<'_>) -> Answer {
+    /// A connection's searches take turns at `line`, so at most one result waits for it.
+    pub fn by_key(self: &Arc<Self>, query: QueryMessage<'_>, line: Arc<Mutex<()>>) -> Answer {
         let kind = if query.index_type == Some("T") { KeyKind::Tag } else { KeyKind::Key };
         let messages = if query.by_unique_key {
             UNIQUE_KEY_MESSAGES
@@ -47,7 +49,7 @@ impl Lookups {
             query.key.to_owned(),
             query.begin_ms..=query.end_ms,
         );
-        Answer::later(async move {
+        let search = async move {
             let _turn = this.searches.acquire().await;
             // Searches see keys as soon as their messages are committed.
             let header = QueryReply { indexed_ms: now_ms(), indexed_offset: this.store.log_end() };
@@ -64,6 +66,12 @@ impl Lookups {
                 _ => Frame::success().with_body(found.bytes),
             };
             Ok(reply.with_header(&header))
+        };
+        Answer::later(async move {
+            let _front = line.lock().await;
+            // A task of its own: the answers of a peer that reads nothing are not polled, and
+            // would keep their turns from everybody.
+            AbortOnDropHandle::new(tokio::spawn(search)).await.map_err(Refusal::system)?
         })
     }
 

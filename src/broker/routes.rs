@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::admin::{
@@ -81,6 +82,7 @@ pub struct BrokerSession {
     peer: Peer,
     sends: Sends,
     pulls: Arc<Pulls>,
+    searches: Arc<Mutex<()>>,
     stopwatch: Stopwatch,
     stopping: CancellationToken,
 }
@@ -90,7 +92,7 @@ impl BrokerSession {
         let sends = Sends::new(Arc::clone(&handlers.sender), peer.address());
         let pulls = Pulls::new(Arc::clone(&handlers.puller), stopping.clone());
         let stopwatch = Stopwatch::new(Arc::clone(&handlers.sender.calls));
-        Self { handlers, peer, sends, pulls, stopwatch, stopping }
+        Self { handlers, peer, sends, pulls, searches: Arc::default(), stopwatch, stopping }
     }
 
     /// `None` if the answer comes another way.
@@ -176,7 +178,7 @@ impl BrokerSession {
                 positions.offset_at_time(frame.header()?),
             GET_EARLIEST_MSG_STORETIME: [Topic(GET)] =>
                 Ok(positions.first_store_time(frame.header()?)),
-            QUERY_MESSAGE: [Topic(READ)] => Ok(lookups.by_key(frame.header()?)),
+            QUERY_MESSAGE: [Topic(READ)] => Ok(lookups.by_key(frame.header()?, self.searches.clone())),
             VIEW_MESSAGE_BY_ID: [TopicIfNamed(GET)] => lookups.by_offset(frame.header()?, caller),
 
             UPDATE_AND_CREATE_TOPIC: [Topic(CREATE)] => topic_admin.put(frame.header()?),

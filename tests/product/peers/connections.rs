@@ -1,6 +1,7 @@
 //! Many connections, and what they leave unsent, unread or waiting.
 
 use boostermq::disk::raise_descriptor_limit;
+use boostermq::protocol::messaging::QueryMessage;
 use boostermq::protocol::pop::PopMessage;
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::TcpMaxSeg;
@@ -52,6 +53,24 @@ async fn readers_that_take_nothing_are_closed() {
         clients
     };
     target.withstand(attack).await;
+}
+
+#[tokio::test]
+async fn a_reader_that_takes_nothing_keeps_nobody_from_searching() {
+    let target = Target::broker().await;
+    ask(&target.bystander, send("T", 0, "KEYS\u{1}k\u{2}", &[7; 1_000_000])).await;
+    let search = Frame::new(request::QUERY_MESSAGE).with_header(&QueryMessage {
+        topic: "T",
+        key: "k",
+        max_messages: 1,
+        end_ms: i64::MAX,
+        ..QueryMessage::default()
+    });
+    let stalled = target.raw_clients(8, &encoded(vec![search.clone(); 100])).await;
+    for client in &stalled {
+        client.socket.readable().await.unwrap();
+    }
+    assert_eq!(bodies(&ask(&target.bystander, search).await.body).len(), 1);
 }
 
 #[tokio::test]
