@@ -14,7 +14,7 @@ use super::queue_files::{Layout, QueueFiles};
 use super::segments::{OpenFiles, Segments};
 use crate::config::StoreConfig;
 use crate::disk::{Disk, raise_descriptor_limit};
-use crate::message::{LogOffset, QueueId};
+use crate::message::{LogOffset, QueueId, names};
 
 /// Where Java's ConsumeQueueExt keeps what it has moved out of the entries. We never read it.
 pub const EXTENSION_DIRECTORY: &str = "consumequeue_ext";
@@ -182,9 +182,14 @@ impl Queues {
         Ok(())
     }
 
-    /// See [`Queue::spill`].
+    /// See [`Queue::spill`]. Delayed messages never wait for others: Java 4.9 replays the log before
+    /// it knows its delay levels, and so takes those without an entry for due.
     pub fn spill(&self, durable: LogOffset, at_least: usize) -> io::Result<usize> {
-        self.all().iter().map(|queue| queue.spill(durable, at_least)).sum()
+        let spill = |queue: &Arc<Queue>| {
+            let is_delayed = &**queue.topic() == names::SCHEDULE_TOPIC;
+            queue.spill(durable, if is_delayed { 1 } else { at_least })
+        };
+        self.all().iter().map(spill).sum()
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -9,10 +9,25 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::tempdir;
 
+use crate::support::eventually;
 use crate::support::store::*;
 
 fn number(bytes: &[u8], at: usize, len: usize) -> u64 {
     bytes[at..at + len].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+#[tokio::test]
+async fn a_lone_delayed_message_has_its_entry_on_file_before_any_checkpoint() {
+    let home = tempdir().unwrap();
+    let (home, running) = (home.path(), open(home.path()));
+    let checkpoint = || fs::read(home.join("store/boostermq/checkpoint.json")).unwrap();
+    let before = checkpoint();
+    running.put("SCHEDULE_TOPIC_XXXX", 0, "k", b"later").await;
+    let file = home.join("store/consumequeue/SCHEDULE_TOPIC_XXXX/0/00000000000000000000");
+    let has_entry = |bytes: Vec<u8>| bytes.len() >= 20 && number(&bytes, 8, 4) > 0;
+    eventually("the entry is filed", async || fs::read(&file).is_ok_and(has_entry)).await;
+    assert_eq!(checkpoint(), before);
+    running.stop().await;
 }
 
 #[tokio::test]

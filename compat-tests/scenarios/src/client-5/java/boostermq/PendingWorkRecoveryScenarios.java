@@ -163,7 +163,7 @@ class PendingWorkRecoveryScenarios {
 
             bringDown();
             broker.server().resume();
-            timers.awaitRoute();
+            timers.awaitReconnection();
 
             // Begun here so that the waits overlap. After a kill the handle may be refused, if the message is back.
             broker.call(shortened.hiding(100));

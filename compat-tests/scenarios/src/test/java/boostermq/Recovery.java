@@ -170,7 +170,7 @@ abstract class Recovery {
             bringDown();
             leftTheRoutes = Await.happens(() -> !broker.isRegistered() && !ledger.hasRoute());
             broker.server().resume();
-            ledger.awaitRoute();
+            ledger.awaitReconnection();
         }
 
         @Test

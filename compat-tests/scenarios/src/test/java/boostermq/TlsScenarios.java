@@ -118,8 +118,10 @@ class TlsScenarios {
         String large = new Random(1).ints(100_000).mapToObj(Integer::toString).collect(Collectors.joining());
         try (var clients = new Clients(nameserver)) {
             var producer = clients.producer(starting -> starting.setUseTLS(true));
-            producer.send(topic.message("small"));
-            producer.send(topic.message(large));
+            // A send whose first look-up fails would take the queues of the default topic.
+            var queue = Await.answer("a route", () -> producer.fetchPublishMessageQueues(topic.name())).get(0);
+            producer.send(topic.message("small"), queue);
+            producer.send(topic.message(large), queue);
             var consumer = clients.pushConsumer(Names.unique("group"), topic, "*");
             consumer.setUseTLS(true);
 

@@ -5,6 +5,7 @@ import static boostermq.support.Messages.numbered;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import boostermq.support.Await;
 import boostermq.support.Broker;
 import boostermq.support.Code;
 import boostermq.support.Request;
@@ -56,6 +57,13 @@ final class DelaysAndRetries implements Cargo {
             }
         }
         sendBack(failed.get(0), longest);
+        if (hop.killed() && hop.to().startsWith("4.")) {
+            // Java 4.9 delivers at once any delayed message whose queue entry it has to make anew.
+            var schedule = new Topic(broker, "SCHEDULE_TOPIC_XXXX");
+            for (int level : List.of(1, 2, longest, 5)) {
+                Await.until("queue entries", () -> StoreFiles.of(broker).hasNewestEntry(schedule, level - 1));
+            }
+        }
     }
 
     @Override

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import boostermq.support.Await;
 import boostermq.support.Broker;
 import boostermq.support.Server;
+import boostermq.support.Topic;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.ByteBuffer;
@@ -81,6 +82,23 @@ record StoreFiles(Path settings) {
     /** The offset in the timer topic from which the next broker would read. */
     long timersFiled() throws IOException {
         return ByteBuffer.wrap(Files.readAllBytes(root().resolve("config/timercheck"))).getLong(24);
+    }
+
+    /** Whether the queue's files have the entry of its newest message. */
+    boolean hasNewestEntry(Topic topic, int queue) throws IOException {
+        long at = 20 * (topic.end(queue) - 1);
+        Path directory = root().resolve("consumequeue/" + topic.name() + "/" + queue);
+        try (var files = Files.list(directory)) {
+            for (Path file : files.filter(path -> path.getFileName().toString().matches("\\d+")).toList()) {
+                long within = at - Long.parseLong(file.getFileName().toString());
+                if (within >= 0 && within < Files.size(file)) {
+                    return ByteBuffer.wrap(Files.readAllBytes(file)).getInt((int) within + 8) > 0;
+                }
+            }
+        } catch (NoSuchFileException absent) {
+            // The first entry makes the directory.
+        }
+        return false;
     }
 
     /** The files in the store's directories {@code commitlog*}, oldest first. */

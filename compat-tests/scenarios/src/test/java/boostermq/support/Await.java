@@ -3,8 +3,12 @@ package boostermq.support;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.time.Duration;
+import java.util.Objects;
 import java.util.concurrent.Callable;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Predicate;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.remoting.exception.RemotingException;
 
 /** Waits on a condition. An exception from the probe fails the scenario at once. */
 public final class Await {
@@ -20,6 +24,20 @@ public final class Await {
     /** Like {@link #until}, but leaves the verdict to the caller. */
     public static boolean happens(Callable<Boolean> condition) throws Exception {
         return poll(condition, met -> met);
+    }
+
+    /** For a stock client's call that fails while the client is still connecting. */
+    public static <T> T answer(String what, Callable<T> call) throws Exception {
+        var answer = new AtomicReference<T>();
+        value(what, () -> {
+            try {
+                answer.set(call.call());
+                return null;
+            } catch (RemotingException | MQClientException failure) {
+                return failure;
+            }
+        }, Objects::isNull);
+        return answer.get();
     }
 
     public static <T> void equal(T expected, Callable<T> probe) throws Exception {

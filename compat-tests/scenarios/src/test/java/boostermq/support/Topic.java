@@ -122,6 +122,14 @@ public record Topic(Broker broker, String name) {
         return Connection.callOnce(nameserver, Requests.route(name)).code() == Status.SUCCESS;
     }
 
+    /** After a restart. A connection that a client began while a container was down takes seconds to fail. */
+    @SuppressWarnings("deprecation")
+    public void awaitReconnection() throws Exception {
+        awaitRoute();
+        Await.answer("the admin client to connect", () -> broker.admin().maxOffset(queue(0)));
+        Await.answer("the producer to connect", () -> broker.producer().maxOffset(queue(0)));
+    }
+
     public void awaitRoute() throws Exception {
         Await.until("a route to " + name, this::hasRoute);
     }
