@@ -63,6 +63,9 @@ impl Client {
         let mut command = Command::new("java");
         command
             .arg("-XX:TieredStopAtLevel=1")
+            // A new client fails if an interface goes while it lists them. This hides those of
+            // containers, which have only an IPv6 address.
+            .arg("-Djava.net.preferIPv4Stack=true")
             .arg(format!("-Duser.home={}", home.display()))
             .arg(format!("-Djava.io.tmpdir={}", home.display()))
             .arg(format!("-Dcompat.control={control}"))
