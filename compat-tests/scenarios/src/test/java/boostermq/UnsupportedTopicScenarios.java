@@ -5,7 +5,6 @@ import boostermq.support.Code;
 import boostermq.support.Difference;
 import boostermq.support.Names;
 import boostermq.support.Reply;
-import boostermq.support.Request;
 import boostermq.support.Requests;
 import boostermq.support.Shared;
 import boostermq.support.Status;
@@ -20,15 +19,7 @@ class UnsupportedTopicScenarios {
         Broker broker = Shared.broker();
         var topic = new Topic(broker, Names.unique("topic"));
 
-        Reply reply = broker.call(new Request(Code.UPDATE_AND_CREATE_TOPIC)
-                .with("topic", topic.name())
-                .with("defaultTopic", "TBW102")
-                .with("readQueueNums", 1)
-                .with("writeQueueNums", 1)
-                .with("perm", Topic.READ | Topic.WRITE)
-                .with("topicFilterType", "SINGLE_TAG")
-                .with("order", false)
-                .with("attributes", attribute));
+        Reply reply = broker.call(Requests.creating(Code.UPDATE_AND_CREATE_TOPIC, topic).with("attributes", attribute));
 
         if (Difference.LITE_AND_COMPACTED_TOPICS_ARE_REFUSED.applies()) {
             reply.expect(Status.REQUEST_CODE_NOT_SUPPORTED);
