@@ -6,6 +6,7 @@ pub mod acl;
 pub mod admin;
 pub mod client;
 mod codes;
+pub mod controller;
 mod decode;
 mod encode;
 mod fields;
