@@ -22,6 +22,8 @@ pub enum Client {
     Cpp,
     /// Client 5.5.1, with the scenarios in which brokers change places on one store
     Handover,
+    /// Client 5.5.1, with the scenarios of brokers that copy one another
+    Replication,
     /// That release's mqadmin, against a Java broker and ours side by side
     #[value(name = "mqadmin-4.9.8")]
     Mqadmin4,
@@ -43,6 +45,7 @@ impl Client {
             | Self::Spring
             | Self::Grpc
             | Self::Handover
+            | Self::Replication
             | Self::Mqadmin4
             | Self::Mqadmin5 => self.junit(control, makers, only, home),
             Self::Go => self.go_test(control, only),
@@ -71,6 +74,7 @@ impl Client {
             .arg(format!("-Dcompat.control={control}"))
             .arg(format!("-Dcompat.broker={}", makers.broker))
             .arg(format!("-Dcompat.namesrv={}", makers.namesrv))
+            .arg(format!("-Dcompat.controller={}", makers.controller))
             .arg(format!("-Dcompat.client={name}"))
             .arg(format!("-Dcompat.repository={}", repository().display()))
             .args(["-cp", &format!("{}:{}", classes.display(), jars.display())])

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::future::join_all;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -20,6 +21,7 @@ use crate::server::{Host, Maker, Program, Role, Server, Signal, Spec};
 const PATIENCE: Duration = Duration::from_secs(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const TAIL_LINES: usize = 30;
+const MAX_QUORUM: u32 = 7;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Makers {
@@ -29,11 +31,23 @@ pub struct Makers {
     /// Whose nameserver to start
     #[arg(long, default_value = "ours")]
     pub namesrv: Maker,
+    /// Whose controllers to start
+    #[arg(long, default_value = "ours")]
+    pub controller: Maker,
 }
 
 impl Makers {
     pub fn include(self, maker: Maker) -> bool {
-        self.broker == maker || self.namesrv == maker
+        [self.broker, self.namesrv, self.controller].contains(&maker)
+    }
+
+    fn of(self, role: Role) -> Maker {
+        match role {
+            Role::Namesrv => self.namesrv,
+            Role::Broker => self.broker,
+            Role::Controller => self.controller,
+            Role::Proxy => Maker::Java,
+        }
     }
 }
 
@@ -51,37 +65,38 @@ impl<H: Host> Cluster<H> {
         Self { host, makers, last_id: Cell::new(0), members: RefCell::default() }
     }
 
-    pub async fn start(&self, role: Role, settings: &[&str]) -> Result<(u32, SocketAddr)> {
-        let maker = match role {
-            Role::Namesrv => self.makers.namesrv,
-            Role::Broker => self.makers.broker,
-            Role::Proxy => Maker::Java,
-        };
-        self.start_as(role, maker.into(), settings).await
-    }
-
-    pub async fn start_as(
+    /// Starts `count` servers side by side, as `program` or else as the run says. Controllers that
+    /// start together are one quorum.
+    pub async fn start(
         &self,
         role: Role,
-        program: Program,
+        program: Option<Program>,
+        count: u32,
         settings: &[&str],
-    ) -> Result<(u32, SocketAddr)> {
-        let spec = Spec::new(role, program, settings)?;
-        let id = self.last_id.get() + 1;
-        self.last_id.set(id);
-        let server = self.host.create(id, &spec).await?;
-        let address = server.address();
+    ) -> Result<Vec<(u32, SocketAddr)>> {
+        ensure!((1..=MAX_QUORUM).contains(&count), "a quorum has 1 to {MAX_QUORUM} members");
+        let program = program.unwrap_or_else(|| self.makers.of(role).into());
+        let mut spec = Spec::new(role, program, settings)?;
+        let first = self.last_id.replace(self.last_id.get() + count) + 1;
+        let places = (first..first + count).map(|id| Ok((id, self.host.reserve(id, role)?)));
+        let places = places.collect::<Result<Vec<_>>>()?;
+        spec.quorum = places.iter().map(|&(_, address)| address).collect();
+        let starts = places.iter().map(|&(id, address)| self.start_one(id, address, &spec));
+        join_all(starts).await.into_iter().collect::<Result<()>>()?;
+        Ok(places)
+    }
+
+    async fn start_one(&self, id: u32, address: SocketAddr, spec: &Spec) -> Result<()> {
         let member = Rc::new(Mutex::new(Member {
             id,
-            role,
-            program: spec.program,
-            server,
+            role: spec.role,
+            program: spec.program.clone(),
+            server: self.host.create(id, address, spec).await?,
             state: State::Down,
             crashed: false,
         }));
         self.members.borrow_mut().insert(id, Rc::clone(&member));
-        member.lock().await.boot().await?;
-        Ok((id, address))
+        member.lock().await.boot().await
     }
 
     pub async fn resume(&self, id: u32) -> Result<()> {

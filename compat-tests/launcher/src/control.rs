@@ -7,6 +7,8 @@
 //! start-broker  [key=value ...]    ok <id> <host:port>
 //! start-proxy   [key=value ...]    ok <id> <host:port>
 //! start-namesrv-as | start-broker-as <program> [key=value ...]    ok <id> <host:port>
+//! start-controllers <count> [key=value ...]    ok <id> <host:port> ...
+//! start-controllers-as <program> <count> [key=value ...]    ok <id> <host:port> ...
 //! stop | kill | freeze | thaw | resume | remove <id>    ok
 //! resume-as <id> <program>    ok
 //! settings-file <id>    ok <path>
@@ -62,18 +64,30 @@ async fn read_request(stream: &mut TcpStream) -> Result<String> {
 }
 
 async fn execute(request: &str, cluster: &Cluster<impl Host>) -> Result<String> {
-    let started = |(id, address)| format!("ok\t{id}\t{address}");
-    let start = async |role, settings| cluster.start(role, settings).await.map(started);
+    let start = async |role, program: Option<&&str>, count, settings| {
+        let program = program.map(|name| Program::named(name));
+        let started = cluster.start(role, program, count, settings).await?;
+        let places = started.iter().map(|(id, address)| format!("\t{id}\t{address}"));
+        Ok(format!("ok{}", places.collect::<String>()))
+    };
     let found = |path: &Path| Ok(format!("ok\t{}", path.display()));
-    let parse = |id: &str| id.parse().with_context(|| format!("{id:?} is not an id"));
+    let parse = |word: &str| word.parse().with_context(|| format!("{word:?} is not a number"));
     let words: Vec<_> = request.split('\t').collect();
     match words.as_slice() {
-        ["start-namesrv", settings @ ..] => return start(Role::Namesrv, settings).await,
-        ["start-broker", settings @ ..] => return start(Role::Broker, settings).await,
-        ["start-proxy", settings @ ..] => return start(Role::Proxy, settings).await,
-        [verb @ ("start-namesrv-as" | "start-broker-as"), program, settings @ ..] => {
-            let role = if *verb == "start-broker-as" { Role::Broker } else { Role::Namesrv };
-            return cluster.start_as(role, Program::named(program), settings).await.map(started);
+        ["start-namesrv", pairs @ ..] => return start(Role::Namesrv, None, 1, pairs).await,
+        ["start-broker", pairs @ ..] => return start(Role::Broker, None, 1, pairs).await,
+        ["start-proxy", pairs @ ..] => return start(Role::Proxy, None, 1, pairs).await,
+        ["start-controllers", count, pairs @ ..] => {
+            return start(Role::Controller, None, parse(count)?, pairs).await;
+        }
+        ["start-namesrv-as", program, pairs @ ..] => {
+            return start(Role::Namesrv, Some(program), 1, pairs).await;
+        }
+        ["start-broker-as", program, pairs @ ..] => {
+            return start(Role::Broker, Some(program), 1, pairs).await;
+        }
+        ["start-controllers-as", program, count, pairs @ ..] => {
+            return start(Role::Controller, Some(program), parse(count)?, pairs).await;
         }
         ["settings-file", id] => return found(&cluster.settings_path(parse(id)?).await?),
         ["binary"] => return found(cluster.binary()?),

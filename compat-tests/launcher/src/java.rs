@@ -46,6 +46,7 @@ impl JavaServers {
         let command: &[&str] = match role {
             Role::Namesrv => &["org.apache.rocketmq.namesrv.NamesrvStartup", "-c"],
             Role::Broker => &["org.apache.rocketmq.broker.BrokerStartup", "-c"],
+            Role::Controller => &["org.apache.rocketmq.controller.ControllerStartup", "-c"],
             Role::Proxy => &["org.apache.rocketmq.proxy.ProxyStartup", "-pm", "cluster", "-pc"],
         };
         let (home, log_settings) = (home.display(), log_settings_path(role));

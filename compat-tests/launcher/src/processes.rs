@@ -59,8 +59,11 @@ impl Processes {
 impl Host for Processes {
     type Server = Process;
 
-    async fn create(&self, id: u32, spec: &Spec) -> Result<Process> {
-        let address = self.ports.reserve()?;
+    fn reserve(&self, _: u32, _: Role) -> Result<SocketAddr> {
+        self.ports.reserve()
+    }
+
+    async fn create(&self, id: u32, address: SocketAddr, spec: &Spec) -> Result<Process> {
         let home = self.homes.path().join(id.to_string());
         let settings = spec.settings_file(address, &home)?;
         fs::create_dir_all(home.join("conf"))?;

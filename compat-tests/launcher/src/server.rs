@@ -9,11 +9,17 @@ use anyhow::{Context, Result, ensure};
 
 /// The settings file's name inside a server's home directory.
 pub const SETTINGS_FILE: &str = "server.conf";
+const CONTROLLER_DEFAULTS: [(&str, &str); 3] = [
+    ("controllerDLegerGroup", "controllers"),
+    ("controllerStorePath", "$HOME/store"),
+    ("mappedFileSize", "16777216"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Namesrv,
     Broker,
+    Controller,
     /// RocketMQ's gRPC proxy, in cluster mode. Always Java's.
     Proxy,
 }
@@ -22,7 +28,7 @@ impl Role {
     /// What a server prints once it serves.
     pub fn boot_line(self) -> &'static str {
         match self {
-            Self::Namesrv | Self::Broker => "boot success",
+            Self::Namesrv | Self::Broker | Self::Controller => "boot success",
             Self::Proxy => "startup successfully",
         }
     }
@@ -76,8 +82,11 @@ pub enum Signal {
 pub trait Host {
     type Server: Server;
 
-    /// Gives a server its address, home and settings, without starting it.
-    async fn create(&self, id: u32, spec: &Spec) -> Result<Self::Server>;
+    /// Chooses the address of server `id`.
+    fn reserve(&self, id: u32, role: Role) -> Result<SocketAddr>;
+
+    /// Gives a server its home and settings, without starting it.
+    async fn create(&self, id: u32, address: SocketAddr, spec: &Spec) -> Result<Self::Server>;
 
     /// Makes a server that is down run `program` from its next start, in the same home.
     fn reassign(&self, server: &mut Self::Server, role: Role, program: &Program) -> Result<()>;
@@ -114,6 +123,8 @@ pub struct Spec {
     flags: Vec<String>,
     /// Names and texts of further files in its home.
     pub files: Vec<(String, String)>,
+    /// For a controller, the address of each member of its quorum.
+    pub quorum: Vec<SocketAddr>,
 }
 
 impl Spec {
@@ -134,10 +145,11 @@ impl Spec {
         }
         // Without it a server would look for a nameserver outside the test.
         ensure!(
-            role == Role::Namesrv || settings.contains_key("namesrvAddr"),
+            matches!(role, Role::Namesrv | Role::Controller)
+                || settings.contains_key("namesrvAddr"),
             "a {role} needs namesrvAddr"
         );
-        Ok(Self { role, program, settings, flags, files })
+        Ok(Self { role, program, settings, flags, files, quorum: Vec::new() })
     }
 
     /// The flags, in the variable that our servers read and in the one that a JVM does.
@@ -154,7 +166,18 @@ impl Spec {
             vec![("listenPort", address.port().to_string()), ("bindAddress", ip.clone())];
         let mut settings = BTreeMap::<&str, &str>::new();
         match self.role {
-            Role::Namesrv => placement.push(("kvConfigPath", format!("{home}/kvConfig.json"))),
+            Role::Namesrv => {
+                placement.push(("kvConfigPath", format!("{home}/kvConfig.json")));
+                if self.settings.get("enableControllerInNamesrv").is_some_and(|on| on == "true") {
+                    let inner = SocketAddr::new(address.ip(), address.port() + 1);
+                    placement.extend(controller_placement(inner, &[inner])?);
+                    settings.extend(CONTROLLER_DEFAULTS);
+                }
+            }
+            Role::Controller => {
+                placement.extend(controller_placement(address, &self.quorum)?);
+                settings.extend(CONTROLLER_DEFAULTS);
+            }
             Role::Broker => {
                 placement.extend([
                     ("haListenPort", (address.port() + 1).to_string()),
@@ -194,11 +217,25 @@ impl Spec {
     }
 }
 
+/// The members are named `n0`, `n1` and so on.
+fn controller_placement(
+    own: SocketAddr,
+    quorum: &[SocketAddr],
+) -> Result<[(&'static str, String); 2]> {
+    let place = quorum.iter().position(|&member| member == own).context("not in its quorum")?;
+    let peers: Vec<_> = quorum.iter().enumerate().map(|(n, at)| format!("n{n}-{at}")).collect();
+    Ok([
+        ("controllerDLegerPeers", peers.join(";")),
+        ("controllerDLegerSelfId", format!("n{place}")),
+    ])
+}
+
 impl fmt::Display for Role {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Namesrv => "namesrv",
             Self::Broker => "broker",
+            Self::Controller => "controller",
             Self::Proxy => "proxy",
         })
     }

@@ -61,13 +61,17 @@ impl Containers {
 impl Host for Containers {
     type Server = Container;
 
-    async fn create(&self, id: u32, spec: &Spec) -> Result<Container> {
-        let ip = self.network.address(id)?;
-        let address = SocketAddr::from(match spec.role {
-            Role::Namesrv => (ip, 9876),
-            Role::Broker => (ip, 10911),
+    fn reserve(&self, id: u32, role: Role) -> Result<SocketAddr> {
+        let port = match role {
+            Role::Namesrv => 9876,
+            Role::Broker => 10911,
+            Role::Controller => 9878,
             Role::Proxy => bail!("the proxy runs only as a process"),
-        });
+        };
+        Ok((self.network.address(id)?, port).into())
+    }
+
+    async fn create(&self, id: u32, address: SocketAddr, spec: &Spec) -> Result<Container> {
         let home = Path::new(VOLUME).join(HOME);
         let settings = spec.settings_file(address, &home)?;
         let mut files = vec![(SETTINGS_FILE.to_owned(), settings)];
@@ -81,7 +85,7 @@ impl Host for Containers {
             env: Some(variables.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             labels: Some([(RUN_LABEL.to_owned(), self.run.clone())].into()),
             volumes: Some(vec![VOLUME.to_owned()]),
-            networking_config: Some(self.network.attachment(ip)),
+            networking_config: Some(self.network.attachment(address.ip())),
             // An image's check asks on loopback, where these servers do not listen.
             healthcheck: Some(HealthConfig {
                 test: Some(vec!["NONE".to_owned()]),

@@ -1,6 +1,6 @@
 //! A private bridge network on which each server keeps its address across restarts.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, bail, ensure};
 use bollard::Docker;
@@ -64,7 +64,7 @@ impl Network {
         Ok(Ipv4Addr::from_bits(self.base.to_bits() + host_number))
     }
 
-    pub fn attachment(&self, address: Ipv4Addr) -> NetworkingConfig {
+    pub fn attachment(&self, address: IpAddr) -> NetworkingConfig {
         let endpoint = EndpointSettings {
             ipam_config: Some(EndpointIpamConfig {
                 ipv4_address: Some(address.to_string()),

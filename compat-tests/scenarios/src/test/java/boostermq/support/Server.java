@@ -11,15 +11,29 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
 
-/** A nameserver, broker or proxy that the launcher runs for us, steered through its control port. */
+/** A nameserver, broker, controller or proxy that the launcher runs for us, steered through its control port. */
 public record Server(String id, String address) implements AutoCloseable {
     public static Server nameserver(String... settings) {
         return start("start-namesrv", List.of(settings));
     }
 
     /** {@code ours} or the Java release of that version, whatever the run's nameserver is. */
-    public static Server nameserverAs(String program) {
-        return start("start-namesrv-as", List.of(program));
+    public static Server nameserverAs(String program, String... settings) {
+        return start(List.of("start-namesrv-as", program), List.of(settings)).get(0);
+    }
+
+    /** One quorum, whose members are named {@code n0}, {@code n1} and so on. */
+    public static List<Server> controllers(int count, String... settings) {
+        return start(List.of("start-controllers", String.valueOf(count)), List.of(settings));
+    }
+
+    public static List<Server> controllersAs(String program, int count, String... settings) {
+        return start(List.of("start-controllers-as", program, String.valueOf(count)), List.of(settings));
+    }
+
+    /** As {@code namesrvAddr} and {@code controllerAddr} list them. */
+    public static String addresses(List<Server> servers) {
+        return String.join(";", servers.stream().map(Server::address).toList());
     }
 
     public static Server proxy(String... settings) {
@@ -30,10 +44,8 @@ public record Server(String id, String address) implements AutoCloseable {
         return start("start-broker", settings);
     }
 
-    static Server brokerAs(String program, List<String> settings) {
-        var words = new ArrayList<>(List.of(program));
-        words.addAll(settings);
-        return start("start-broker-as", words);
+    public static Server brokerAs(String program, List<String> settings) {
+        return start(List.of("start-broker-as", program), settings).get(0);
     }
 
     /** The {@code boostermq} binary. Not in containers. */
@@ -81,10 +93,18 @@ public record Server(String id, String address) implements AutoCloseable {
     }
 
     private static Server start(String verb, List<String> settings) {
-        var words = new ArrayList<>(List.of(verb));
+        return start(List.of(verb), settings).get(0);
+    }
+
+    private static List<Server> start(List<String> request, List<String> settings) {
+        var words = new ArrayList<>(request);
         words.addAll(settings);
         String[] reply = command(words);
-        return new Server(reply[1], reply[2]);
+        var servers = new ArrayList<Server>();
+        for (int at = 1; at < reply.length; at += 2) {
+            servers.add(new Server(reply[at], reply[at + 1]));
+        }
+        return servers;
     }
 
     private static String[] command(List<String> words) {
