@@ -24,6 +24,8 @@ pub enum Client {
     Handover,
     /// Client 5.5.1, with the scenarios of brokers that copy one another
     Replication,
+    /// Client 5.5.1, with the fault suite, which needs --containers
+    Faults,
     /// That release's mqadmin, against a Java broker and ours side by side
     #[value(name = "mqadmin-4.9.8")]
     Mqadmin4,
@@ -31,14 +33,42 @@ pub enum Client {
     Mqadmin5,
 }
 
+/// Which of a client's scenarios run, and how.
+#[derive(Debug, clap::Args)]
+pub struct Choice {
+    /// Run only the matching JUnit classes or Go tests (a regex), or pytest tests (as its -k)
+    #[arg(long, value_name = "PATTERN")]
+    only: Option<String>,
+    /// Run the JUnit class NAMEBenchmark in place of the scenarios
+    #[arg(long, value_name = "NAME", conflicts_with = "only")]
+    benchmark: Option<String>,
+    /// Give JUnit classes the system property compat.NAME
+    #[arg(long = "set", value_name = "NAME=VALUE")]
+    options: Vec<String>,
+}
+
+impl Choice {
+    fn only(&self) -> &str {
+        self.only.as_deref().unwrap_or_default()
+    }
+
+    fn class_pattern(&self) -> String {
+        match &self.benchmark {
+            Some(name) => format!(r".*\.{name}Benchmark"),
+            None => format!("(?=.*(?:{})).*Scenarios", self.only()),
+        }
+    }
+}
+
 impl Client {
     pub fn command(
         self,
         control: SocketAddr,
         makers: Makers,
-        only: &str,
+        choice: &Choice,
         home: &Path,
     ) -> Result<Command> {
+        let only = choice.only();
         match self {
             Self::Java4
             | Self::Java5
@@ -46,8 +76,9 @@ impl Client {
             | Self::Grpc
             | Self::Handover
             | Self::Replication
+            | Self::Faults
             | Self::Mqadmin4
-            | Self::Mqadmin5 => self.junit(control, makers, only, home),
+            | Self::Mqadmin5 => self.junit(control, makers, choice, home),
             Self::Go => self.go_test(control, only),
             Self::Cpp => self.pytest(control, makers, only),
         }
@@ -57,7 +88,7 @@ impl Client {
         self,
         control: SocketAddr,
         makers: Makers,
-        only: &str,
+        choice: &Choice,
         home: &Path,
     ) -> Result<Command> {
         let name = self.name();
@@ -77,11 +108,12 @@ impl Client {
             .arg(format!("-Dcompat.controller={}", makers.controller))
             .arg(format!("-Dcompat.client={name}"))
             .arg(format!("-Dcompat.repository={}", repository().display()))
+            .args(choice.options.iter().map(|option| format!("-Dcompat.{option}")))
             .args(["-cp", &format!("{}:{}", classes.display(), jars.display())])
             .args(["org.junit.platform.console.ConsoleLauncher", "execute"])
             .args(["--scan-classpath", "--fail-if-no-tests"])
             .args(["--disable-banner", "--disable-ansi-colors"])
-            .arg(format!("--include-classname=(?=.*(?:{only})).*Scenarios"));
+            .arg(format!("--include-classname={}", choice.class_pattern()));
         Ok(command)
     }
 

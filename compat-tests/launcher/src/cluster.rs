@@ -5,7 +5,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -37,10 +38,6 @@ pub struct Makers {
 }
 
 impl Makers {
-    pub fn include(self, maker: Maker) -> bool {
-        [self.broker, self.namesrv, self.controller].contains(&maker)
-    }
-
     fn of(self, role: Role) -> Maker {
         match role {
             Role::Namesrv => self.namesrv,
@@ -117,6 +114,10 @@ impl<H: Host> Cluster<H> {
         self.member(id)?.lock().await.server.signal(signal).await
     }
 
+    pub async fn cut_off(&self, id: u32, peers: &[IpAddr]) -> Result<()> {
+        self.member(id)?.lock().await.server.cut_off(peers).await
+    }
+
     pub async fn settings_path(&self, id: u32) -> Result<PathBuf> {
         self.member(id)?.lock().await.server.settings_path()
     }
@@ -135,7 +136,7 @@ impl<H: Host> Cluster<H> {
 
     /// Removes every server and passes `outcome` on, or fails if a server had died unasked.
     /// Any failure is preceded by the end of each server's log.
-    pub async fn close(self, mut outcome: Result<()>) -> Result<()> {
+    pub async fn close(self, mut outcome: Result<()>, logs: Option<&Path>) -> Result<()> {
         let mut tails = String::new();
         for member in self.members.into_inner().into_values() {
             let mut member = member.lock().await;
@@ -143,8 +144,13 @@ impl<H: Host> Cluster<H> {
             if member.crashed {
                 outcome = outcome.and(Err(anyhow!("{} died unasked", member.name())));
             }
-            if let State::Removed { log_tail } = &member.state {
-                tails += &format!("---- {}\n{log_tail}\n", member.name());
+            if let State::Removed { log } = &member.state {
+                tails += &format!("---- {}\n{}\n", member.name(), tail(log));
+                if let Some(directory) = logs {
+                    let file = directory.join(format!("{}-{}.log", member.role, member.id));
+                    let saved = fs::create_dir_all(directory).and_then(|()| fs::write(file, log));
+                    outcome = outcome.and(saved.context("cannot save a log"));
+                }
             }
         }
         if outcome.is_err() {
@@ -167,7 +173,7 @@ impl<H: Host> Cluster<H> {
 enum State {
     Down,
     Up,
-    Removed { log_tail: String },
+    Removed { log: String },
 }
 
 struct Member<S> {
@@ -237,8 +243,7 @@ impl<S: Server> Member<S> {
             return Ok(());
         }
         self.notice_crash().await?;
-        let log_tail = tail(&self.server.log().await?);
-        self.state = State::Removed { log_tail };
+        self.state = State::Removed { log: self.server.log().await? };
         patiently(self.server.remove()).await
     }
 

@@ -10,12 +10,14 @@
 //! start-controllers <count> [key=value ...]    ok <id> <host:port> ...
 //! start-controllers-as <program> <count> [key=value ...]    ok <id> <host:port> ...
 //! stop | kill | freeze | thaw | resume | remove <id>    ok
+//! cut <id> [ip ...]    ok
 //! resume-as <id> <program>    ok
 //! settings-file <id>    ok <path>
 //! binary    ok <path>
 //! ```
 //!
-//! A program is `ours` or a version of the Java servers. A failure is answered with `error <text>`.
+//! A program is `ours`, `java` or a version of the Java servers.
+//! A failure is answered with `error <text>`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -99,6 +101,10 @@ async fn execute(request: &str, cluster: &Cluster<impl Host>) -> Result<String> 
         }
         ["freeze", id] => cluster.signal(parse(id)?, Signal::Freeze).await?,
         ["thaw", id] => cluster.signal(parse(id)?, Signal::Thaw).await?,
+        ["cut", id, peers @ ..] => {
+            let peers = peers.iter().map(|ip| ip.parse()).collect::<Result<Vec<_>, _>>()?;
+            cluster.cut_off(parse(id)?, &peers).await?
+        }
         ["remove", id] => cluster.remove(parse(id)?).await?,
         _ => bail!("unknown request {request:?}"),
     }

@@ -26,7 +26,7 @@ use crate::containers::Containers;
 use crate::java::JavaServers;
 use crate::processes::Processes;
 use crate::scenarios::Scenarios;
-use crate::server::{Host, Maker};
+use crate::server::Host;
 
 /// Tests BoosterMQ and RocketMQ's Java servers with stock clients
 #[derive(Debug, Parser)]
@@ -61,6 +61,9 @@ struct Servers {
     /// A local image whose entrypoint is boostermq
     #[arg(long, default_value = "boostermq", requires = "containers")]
     image: String,
+    /// Save each server's whole log in this directory
+    #[arg(long, value_name = "DIR")]
+    logs: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -80,22 +83,24 @@ async fn execute(invocation: Invocation) -> Result<()> {
         Invocation::Serve { servers } => (servers, None),
     };
     let makers = servers.makers;
-    let java = makers
-        .include(Maker::Java)
-        .then(|| JavaServers::fetch(&servers.java_version))
-        .transpose()?;
+    let java = JavaServers::fetch(&servers.java_version)?;
     if servers.containers {
         let host = Containers::new(servers.image, java).await?;
-        return launch(host, makers, scenarios).await;
+        return launch(host, makers, servers.logs, scenarios).await;
     }
     let binary = match servers.binary {
         Some(path) => std::path::absolute(path)?,
         None => repository().join("target/release/boostermq"),
     };
-    launch(Processes::new(binary, java)?, makers, scenarios).await
+    launch(Processes::new(binary, java)?, makers, servers.logs, scenarios).await
 }
 
-async fn launch(host: impl Host, makers: Makers, scenarios: Option<Scenarios>) -> Result<()> {
+async fn launch(
+    host: impl Host,
+    makers: Makers,
+    logs: Option<PathBuf>,
+    scenarios: Option<Scenarios>,
+) -> Result<()> {
     let cluster = Cluster::new(host, makers);
     let outcome = async {
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -123,7 +128,7 @@ async fn launch(host: impl Host, makers: Makers, scenarios: Option<Scenarios>) -
         Ok(())
     }
     .await;
-    cluster.close(outcome).await
+    cluster.close(outcome, logs.as_deref()).await
 }
 
 /// The checkout that this launcher was built from.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -20,13 +20,13 @@ const LOG_FILE: &str = "output.log";
 
 pub struct Processes {
     binary: PathBuf,
-    java: Option<JavaServers>,
+    java: JavaServers,
     homes: TempDir,
     ports: Ports,
 }
 
 impl Processes {
-    pub fn new(binary: PathBuf, java: Option<JavaServers>) -> Result<Self> {
+    pub fn new(binary: PathBuf, java: JavaServers) -> Result<Self> {
         Ok(Self {
             binary,
             java,
@@ -46,9 +46,7 @@ impl Processes {
             (Program::Ours, _) => return Ok((self.binary.clone(), role.our_arguments(home))),
             (_, Role::Proxy) => JavaServers::fetch_proxy()?,
             (Program::Java(Some(version)), _) => JavaServers::fetch(version)?,
-            (Program::Java(None), _) => {
-                self.java.clone().context("no Java servers were fetched")?
-            }
+            (Program::Java(None), _) => self.java.clone(),
         };
         let (path, text) = java.log_settings(role);
         fs::write(home.join(path), text)?;
@@ -148,6 +146,10 @@ impl Server for Process {
             Signal::Thaw => rustix::process::Signal::CONT,
         };
         Ok(kill_process(pid, signal)?)
+    }
+
+    async fn cut_off(&mut self, _: &[IpAddr]) -> Result<()> {
+        bail!("only containers can be cut off")
     }
 
     async fn exit_code(&mut self) -> Result<Option<i64>> {

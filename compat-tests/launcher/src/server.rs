@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -55,9 +55,13 @@ pub enum Program {
 }
 
 impl Program {
-    /// Reads `ours`, or a version of the Java servers.
+    /// Reads `ours`, `java`, or a version of the Java servers.
     pub fn named(name: &str) -> Self {
-        if name == "ours" { Self::Ours } else { Self::Java(Some(name.to_owned())) }
+        match name {
+            "ours" => Self::Ours,
+            "java" => Self::Java(None),
+            version => Self::Java(Some(version.to_owned())),
+        }
     }
 }
 
@@ -105,6 +109,8 @@ pub trait Server {
     fn settings_path(&self) -> Result<PathBuf>;
     async fn start(&mut self) -> Result<()>;
     async fn signal(&mut self, signal: Signal) -> Result<()>;
+    /// Silently drops all packets to and from just these peers, until its next start.
+    async fn cut_off(&mut self, peers: &[IpAddr]) -> Result<()>;
     /// `None` while it runs; 128 plus the signal's number if a signal ended it.
     async fn exit_code(&mut self) -> Result<Option<i64>>;
     /// Standard output and error of all its runs so far.

@@ -3,14 +3,15 @@
 //! Clients dial the containers' addresses, so the engine must run on this machine's kernel.
 
 mod borrowed_jdk;
+mod firewall;
 mod network;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
+use bollard::models::{ContainerCreateBody, ContainerState, HealthConfig, HostConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, KillContainerOptions, ListContainersOptions, LogsOptions,
     RemoveContainerOptions, RemoveImageOptions, UploadToContainerOptions,
@@ -34,27 +35,24 @@ pub struct Containers {
     run: String,
     network: Network,
     image: String,
-    java: Option<(JavaServers, BorrowedJdk)>,
+    java: JavaServers,
+    jdk: BorrowedJdk,
 }
 
 impl Containers {
-    pub async fn new(image: String, java: Option<JavaServers>) -> Result<Self> {
+    pub async fn new(image: String, java: JavaServers) -> Result<Self> {
         let docker = async { Docker::connect_with_defaults()?.negotiate_version().await }
             .await
             .context("no Docker engine answers")?;
-        let java = java
-            .map(|servers| BorrowedJdk::locate(&servers.lib).map(|jdk| (servers, jdk)))
-            .transpose()?;
+        let jdk = BorrowedJdk::locate(&java.lib)?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
         let run = format!("compat-{now}-{}", std::process::id());
         let network = Network::create(&docker, &run).await.context("cannot make a network")?;
-        if java.is_some()
-            && let Err(error) = create_empty_image(&docker, &run).await
-        {
+        if let Err(error) = create_empty_image(&docker, &run).await {
             docker.remove_network(&network.name).await?;
             return Err(error.context("cannot make an image for the Java servers"));
         }
-        Ok(Self { docker, run, network, image, java })
+        Ok(Self { docker, run, network, image, java, jdk })
     }
 }
 
@@ -102,12 +100,11 @@ impl Host for Containers {
                 bail!("containers run only the Java version of the whole run")
             }
             Program::Java(None) => {
-                let (servers, jdk) = self.java.as_ref().context("no Java servers were fetched")?;
-                files.push(servers.log_settings(spec.role));
-                host_config.binds = Some(jdk.binds.clone());
+                files.push(self.java.log_settings(spec.role));
+                host_config.binds = Some(self.jdk.binds.clone());
                 body.image = Some(self.run.clone());
-                body.entrypoint = Some(vec![jdk.program.clone()]);
-                body.cmd = Some(servers.arguments(spec.role, &home));
+                body.entrypoint = Some(vec![self.jdk.program.clone()]);
+                body.cmd = Some(self.java.arguments(spec.role, &home));
             }
         }
         body.host_config = Some(host_config);
@@ -143,9 +140,7 @@ impl Host for Containers {
             remove_with_volumes(&self.docker, &id).await?;
         }
         self.docker.remove_network(&self.network.name).await?;
-        if self.java.is_some() {
-            self.docker.remove_image(&self.run, None::<RemoveImageOptions>, None).await?;
-        }
+        self.docker.remove_image(&self.run, None::<RemoveImageOptions>, None).await?;
         Ok(())
     }
 }
@@ -154,6 +149,13 @@ pub struct Container {
     docker: Docker,
     name: String,
     address: SocketAddr,
+}
+
+impl Container {
+    async fn state(&self) -> Result<ContainerState> {
+        let details = self.docker.inspect_container(&self.name, None).await?;
+        details.state.context("the engine told no state")
+    }
 }
 
 impl Server for Container {
@@ -181,9 +183,13 @@ impl Server for Container {
         Ok(self.docker.kill_container(&self.name, Some(options)).await?)
     }
 
+    async fn cut_off(&mut self, peers: &[IpAddr]) -> Result<()> {
+        let pid = self.state().await?.pid.filter(|&pid| pid > 0);
+        firewall::drop_only(pid.context("the container is not running")?, peers).await
+    }
+
     async fn exit_code(&mut self) -> Result<Option<i64>> {
-        let details = self.docker.inspect_container(&self.name, None).await?;
-        let state = details.state.context("the engine told no state")?;
+        let state = self.state().await?;
         Ok(state.exit_code.filter(|_| state.running == Some(false)))
     }
 

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import java.io.BufferedInputStream;
 import java.io.DataInputStream;
 import java.io.IOException;
+import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.SocketException;
 import java.net.SocketTimeoutException;
@@ -26,9 +27,14 @@ public final class Connection implements AutoCloseable {
     private final List<RemotingCommand> unclaimed = new ArrayList<>();
 
     public Connection(String address) throws IOException {
-        socket = dial(address);
+        this(address, Await.PATIENCE);
+    }
+
+    /** Gives up on connecting, and on each read, after that time. */
+    public Connection(String address, Duration patience) throws IOException {
+        socket = dial(address, patience);
         socket.setTcpNoDelay(true);
-        socket.setSoTimeout((int) Await.PATIENCE.toMillis());
+        socket.setSoTimeout((int) patience.toMillis());
         input = new DataInputStream(new BufferedInputStream(socket.getInputStream()));
     }
 
@@ -38,9 +44,12 @@ public final class Connection implements AutoCloseable {
         }
     }
 
-    static Socket dial(String address) throws IOException {
+    static Socket dial(String address, Duration patience) throws IOException {
         int colon = address.lastIndexOf(':');
-        return new Socket(address.substring(0, colon), Integer.parseInt(address.substring(colon + 1)));
+        var peer = new InetSocketAddress(address.substring(0, colon), Integer.parseInt(address.substring(colon + 1)));
+        var socket = new Socket();
+        socket.connect(peer, (int) patience.toMillis());
+        return socket;
     }
 
     public Reply call(Request request) throws IOException {

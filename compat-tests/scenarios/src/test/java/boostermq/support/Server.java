@@ -87,6 +87,17 @@ public record Server(String id, String address) implements AutoCloseable {
         command(List.of("thaw", id));
     }
 
+    /** Silently drops all packets to and from just these servers, until it restarts. Only in containers. */
+    public void cutFrom(List<Server> peers) {
+        var words = new ArrayList<>(List.of("cut", id));
+        peers.forEach(peer -> words.add(peer.address.substring(0, peer.address.lastIndexOf(':'))));
+        command(words);
+    }
+
+    public void heal() {
+        cutFrom(List.of());
+    }
+
     @Override
     public void close() {
         command(List.of("remove", id));
@@ -110,7 +121,7 @@ public record Server(String id, String address) implements AutoCloseable {
     private static String[] command(List<String> words) {
         String control = Objects.requireNonNull(
                 System.getProperty("compat.control"), "compat.control is not set; use `compat run`");
-        try (var socket = Connection.dial(control)) {
+        try (var socket = Connection.dial(control, Await.PATIENCE)) {
             socket.getOutputStream().write((String.join("\t", words) + "\n").getBytes(UTF_8));
             String reply = new BufferedReader(new InputStreamReader(socket.getInputStream(), UTF_8)).readLine();
             if (reply == null || !reply.startsWith("ok")) {
