@@ -15,7 +15,7 @@ abstract class FaultScenarios {
     static class PairScenarios extends FaultScenarios {
         @Test
         void aGroupOfTwoKeepsItsPromises() throws Exception {
-            assertNoBreach(new Trial("pair", 2), 1);
+            assertNoBreach(new Trial("pair", 2), 5);
         }
     }
 
@@ -31,7 +31,7 @@ abstract class FaultScenarios {
         @Test
         void withoutTheWaitForReplicasAcknowledgedMessagesAreLost() throws Exception {
             try (var trial = new Trial("control", 2, "allAckInSyncStateSet=false")) {
-                trial.play(1, 3);
+                trial.play(5, 1);
                 assertTrue(trial.judge().containsKey(Breach.LOST), "these rounds lost nothing");
             }
         }
