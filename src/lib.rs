@@ -35,6 +35,8 @@ pub mod run_time_settings;
 
 pub mod namesrv;
 
+pub mod controller;
+
 pub mod broker;
 
 pub mod cluster;

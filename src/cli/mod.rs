@@ -8,6 +8,8 @@ mod acl;
 
 mod servers;
 
+mod controller;
+
 mod store;
 
 use std::io::{self, IsTerminal};
@@ -51,6 +53,8 @@ enum Command {
     Namesrv(servers::NamesrvCommand),
     /// Run a broker, in place of mqbroker
     Broker(servers::BrokerCommand),
+    /// Run a controller, in place of mqcontroller, or manage a quorum of them
+    Controller(controller::ControllerCommand),
     /// Check, repair or print a broker's store
     #[command(subcommand)]
     Store(store::StoreCommand),
@@ -92,8 +96,10 @@ pub fn main() -> ExitCode {
 }
 
 fn start_logging(format: LogFormat) {
-    let filter =
-        EnvFilter::try_from_env("BOOSTERMQ_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
+    // openraft logs each retry as an error, so it speaks only if it is named.
+    let quieted = |choice: &str| EnvFilter::try_new(format!("openraft=off,{choice}")).ok();
+    let chosen = std::env::var("BOOSTERMQ_LOG").ok().and_then(|choice| quieted(&choice));
+    let filter = chosen.or_else(|| quieted("info")).unwrap_or_default();
     let lines = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
@@ -120,6 +126,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Standalone(command) => command.run().await,
             Command::Namesrv(command) => command.run().await,
             Command::Broker(command) => command.run().await,
+            Command::Controller(command) => command.run().await,
             Command::Store(command) => command.run(),
             Command::Acl(command) => command.run().await,
             Command::Send(command) => command.run().await,

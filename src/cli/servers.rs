@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::broker::Broker;
-use crate::config::{BrokerConfig, Environment, NamesrvConfig, Settings};
+use crate::config::{BrokerConfig, ControllerConfig, Environment, NamesrvConfig, Settings};
+use crate::controller::Controller;
 use crate::disk::OsDisk;
 use crate::namesrv::Namesrv;
 
@@ -29,23 +31,23 @@ const IMPORTANT_KEYS: [&str; 11] = [
 ];
 
 #[derive(Debug, clap::Args)]
-struct ServerFlags {
+pub(super) struct ServerFlags {
     /// A properties file, as Java reads it
     #[arg(short = 'c', long = "configFile", value_name = "FILE")]
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     /// Print the effective settings, and exit
     #[arg(short = 'p', long = "printConfigItem")]
-    print: bool,
+    pub print: bool,
     /// The broker's nameservers, as host:port;host:port [default: the file's, then NAMESRV_ADDR]
     #[arg(short = 'n', long = "namesrvAddr", value_name = "ADDRS")]
     nameservers: Option<String>,
 }
 
-fn load(file: Option<&PathBuf>) -> anyhow::Result<Settings> {
+pub(super) fn load(file: Option<&PathBuf>) -> anyhow::Result<Settings> {
     Ok(file.map(|path| Settings::load(path)).transpose()?.unwrap_or_default())
 }
 
-fn list_ignored(settings: &Settings) {
+pub(super) fn list_ignored(settings: &Settings) {
     let keys = settings.ignored_keys();
     if !keys.is_empty() {
         tracing::warn!(?keys, "ignoring settings that are unknown or have no meaning here");
@@ -58,7 +60,7 @@ fn announce(text: &str) {
 }
 
 /// Call it before starting a server, so that no signal finds the server without a handler.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
@@ -76,6 +78,23 @@ fn start_namesrv(config: NamesrvConfig, settings: Settings) -> anyhow::Result<Na
         namesrv.address()
     ));
     Ok(namesrv)
+}
+
+/// `title` is what Java calls it, which differs inside a nameserver.
+pub(super) async fn start_controller(
+    config: ControllerConfig,
+    settings: Settings,
+    title: &str,
+) -> anyhow::Result<Controller> {
+    if config.rules.unclean {
+        tracing::warn!("enableElectUncleanMaster=true: a failover can lose acknowledged messages");
+    }
+    let controller = Controller::start(config, settings, Arc::new(OsDisk)).await?;
+    announce(&format!(
+        "The {title} boot success. serializeType=JSON, address {}",
+        controller.address()
+    ));
+    Ok(controller)
 }
 
 async fn start_broker(config: BrokerConfig, settings: &Settings) -> anyhow::Result<Broker> {
@@ -111,16 +130,26 @@ pub struct NamesrvCommand {
 impl NamesrvCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut settings = load(self.flags.file.as_ref())?;
-        let config = NamesrvConfig::read(&mut settings, &Environment::detect()?)?;
+        let environment = Environment::detect()?;
+        let config = NamesrvConfig::read(&mut settings, &environment)?;
+        let embedded = ControllerConfig::read_embedded(&mut settings, &environment)?;
         list_ignored(&settings);
         if self.flags.print {
             return Ok(write!(io::stdout(), "{}", settings.effective_text())?);
         }
         let stop = stop_signal()?;
-        let mut namesrv = start_namesrv(config, settings)?;
+        let mut namesrv = start_namesrv(config, settings.clone())?;
+        let start = |config| start_controller(config, settings, "ControllerManager");
+        let mut controller = OptionFuture::from(embedded.map(start)).await.transpose()?;
         tokio::select! {
-            () = stop => Ok(namesrv.stop().await?),
+            () = stop => {
+                let stopped = OptionFuture::from(controller.map(Controller::stop)).await;
+                Ok(namesrv.stop().await.and(stopped.unwrap_or(Ok(())))?)
+            }
             error = namesrv.died() => Err(error).context("the nameserver failed"),
+            Some(error) = OptionFuture::from(controller.as_mut().map(Controller::died)) => {
+                Err(error).context("the controller failed")
+            }
         }
     }
 }

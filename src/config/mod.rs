@@ -5,6 +5,7 @@
 
 mod acl;
 mod broker;
+mod controller;
 mod environment;
 mod features;
 mod metrics;
@@ -21,6 +22,9 @@ pub use acl::{AclConfig, AclMode, Credentials, PlainFiles, UsersConfig};
 pub use broker::{
     BrokerConfig, ColdReadConfig, Identity, Live, PullConfig, RegistrationConfig, SendConfig,
     TopicsConfig, Tuning,
+};
+pub use controller::{
+    ControllerConfig, ElectionRules, MAX_CONTROLLERS, QuorumConfig, Seat, port_of,
 };
 pub use environment::Environment;
 pub use features::{PopConfig, TimerConfig, TransactionConfig};

@@ -17,7 +17,6 @@ pub struct NamesrvConfig {
 
 impl NamesrvConfig {
     pub fn read(settings: &mut Settings, environment: &Environment) -> Result<Self, ConfigError> {
-        settings.require("enableControllerInNamesrv", "false", "a controller")?;
         let warm_up = Duration::from_secs(settings.get("waitSecondsForService", 45_u32)?.into());
         let scan_interval = settings.get("scanNotActiveBrokerInterval", Duration::from_secs(5))?;
         Ok(Self {

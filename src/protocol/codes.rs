@@ -148,6 +148,9 @@ codes! { pub mod request {
     pub const AUTH_LIST_ACL: i32 = 3010;
     pub const DELETE_TOPIC_IN_BROKER_LIST: i32 = 5002;
     pub const DELETE_SUBSCRIPTION_GROUP_LIST: i32 = 5003;
+    /// These two are BoosterMQ's own.
+    pub const CONTROLLER_RAFT_MESSAGE: i32 = 31_001;
+    pub const CONTROLLER_OPERATION: i32 = 31_002;
     pub const POP_MESSAGE: i32 = 200_050;
     pub const ACK_MESSAGE: i32 = 200_051;
     pub const PEEK_MESSAGE: i32 = 200_052;

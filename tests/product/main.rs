@@ -6,6 +6,7 @@ mod acl;
 mod admin;
 mod commands;
 mod connections;
+mod controller;
 mod crash;
 mod damage;
 mod durability;
