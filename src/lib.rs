@@ -31,6 +31,8 @@ pub mod remoting;
 
 pub mod acl;
 
+pub mod replication;
+
 pub mod run_time_settings;
 
 pub mod namesrv;

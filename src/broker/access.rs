@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::groups::Groups;
+use super::role::Role;
 use super::topics::Topics;
 use crate::config::Live;
 use crate::filter::{Filter, FilterError};
@@ -19,6 +20,7 @@ impl From<FilterError> for Refusal {
 pub struct Access {
     pub topics: Arc<Topics>,
     pub groups: Arc<Groups>,
+    pub role: Arc<Role>,
     pub live: Live,
 }
 
@@ -31,7 +33,9 @@ impl Access {
         queue_id: Option<i32>,
     ) -> Result<(Arc<GroupConfig>, Arc<TopicConfig>), Refusal> {
         let forbid = |cause: String| Err(Refusal::new(response::NO_PERMISSION, cause));
-        if self.live.load().permission & permission::READ == 0 {
+        let tuning = self.live.load();
+        self.role.check_reads(tuning.slave_reads)?;
+        if tuning.permission & permission::READ == 0 {
             return forbid("the broker serves no messages (brokerPermission)".into());
         }
         let group = self.groups.get_or_create(group_name)?;

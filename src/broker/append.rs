@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::escape::Escape;
+use super::role::Role;
 use crate::clock::now_ms;
-use crate::message::{LogOffset, Message, PropertyList, QueueId};
+use crate::message::{Message, PropertyList, QueueId};
 use crate::protocol::{Refusal, response};
-use crate::store::{AppendError, Appended, Author, Batch, Store, TooManyQueues};
+use crate::replication::{Copied, Slaves};
+use crate::store::{AppendError, Appended, Author, Batch, Milestone, Store, TooManyQueues};
 
 impl From<AppendError> for Refusal {
     fn from(error: AppendError) -> Self {
@@ -20,6 +23,7 @@ impl From<AppendError> for Refusal {
             AppendError::TooManyQueues(_)
             | AppendError::Busy(_)
             | AppendError::NoRoom(_)
+            | AppendError::NotMaster
             | AppendError::Closing
             | AppendError::Failed(_) => response::SERVICE_NOT_AVAILABLE,
         };
@@ -33,24 +37,38 @@ impl From<TooManyQueues> for Refusal {
     }
 }
 
+/// Whatever it is, the records have their places.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Safety {
     Safe,
-    /// The records have their places, but the disk has not answered in time.
     FlushTimedOut,
+    /// Consumers see the records, but too few slaves have them.
+    NotCopied(Copied),
+    /// Some member of the sync-state set lacks the records, so nobody sees them yet.
+    NotConfirmed,
+}
+
+impl Safety {
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Safe => response::SUCCESS,
+            Self::FlushTimedOut => response::FLUSH_DISK_TIMEOUT,
+            Self::NotCopied(Copied::TooFewSlaves) => response::SLAVE_NOT_AVAILABLE,
+            Self::NotCopied(_) | Self::NotConfirmed => response::FLUSH_SLAVE_TIMEOUT,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
 pub struct Appender {
-    store: Arc<Store>,
-    flush_timeout: Duration,
+    pub store: Arc<Store>,
+    pub slaves: Arc<Slaves>,
+    pub role: Arc<Role>,
+    pub escape: Arc<Escape>,
+    pub flush_timeout: Duration,
 }
 
 impl Appender {
-    pub fn new(store: Arc<Store>, flush_timeout: Duration) -> Self {
-        Self { store, flush_timeout }
-    }
-
     pub fn stage(&self, batch: &mut Batch, message: &Message<'_>) -> Result<(), AppendError> {
         self.store.stage(batch, message)
     }
@@ -83,8 +101,13 @@ impl Appender {
     }
 
     /// For new messages from producers.
-    pub fn admit(&self, batch: Batch) -> Result<Appended, AppendError> {
-        self.store.append(batch, Author::Producer)
+    pub fn admit(&self, batch: Batch) -> Result<Appended, Refusal> {
+        let required = self.slaves.copies.required;
+        if required > 1 && self.slaves.live() < required {
+            // Java's words, which operators search for.
+            return Err(Refusal::system("in-sync replicas not enough"));
+        }
+        Ok(self.store.append(batch, Author::Producer)?)
     }
 
     /// For records that follow from messages which are stored already.
@@ -92,27 +115,44 @@ impl Appender {
         self.store.append(batch, Author::Broker)
     }
 
-    /// Waits for as long as a client should. Cancel safe.
-    pub async fn settle(&self, end: LogOffset) -> Result<Safety, AppendError> {
-        match timeout(self.flush_timeout, self.store.committed_or_refused(end)).await {
-            Ok(committed) => committed.map(|()| Safety::Safe),
-            Err(_) => Ok(Safety::FlushTimedOut),
+    /// Waits for as long as a client should. A producer may waive the wait for slaves, but not
+    /// that for the sync-state set. Cancel safe.
+    pub async fn settle(&self, end: Milestone, awaits_slaves: bool) -> Result<Safety, AppendError> {
+        let copies = &self.slaves.copies;
+        let limit = if copies.awaits_set { copies.timeout } else { self.flush_timeout };
+        match timeout(limit, self.store.committed_or_refused(end)).await {
+            Ok(committed) => committed?,
+            Err(_) if self.store.written() < end.offset => return Ok(Safety::FlushTimedOut),
+            Err(_) => return Ok(Safety::NotConfirmed),
         }
+        if copies.awaited == 1 || !awaits_slaves {
+            return Ok(Safety::Safe);
+        }
+        let copied = Box::pin(self.slaves.copied(end.offset)).await;
+        // The slaves of a later term say nothing of these records.
+        self.store.committed(end).await?;
+        Ok(if copied == Copied::Yes { Safety::Safe } else { Safety::NotCopied(copied) })
     }
 
     /// For a request whose reply has no way to say "stored, but not yet safe".
-    pub async fn settle_or_refuse(&self, end: LogOffset) -> Result<(), Refusal> {
-        match self.settle(end).await? {
-            Safety::Safe => Ok(()),
+    pub async fn settle_or_refuse(&self, end: Milestone) -> Result<(), Refusal> {
+        match self.settle(end, true).await? {
+            // It has taken effect, and a client that was refused would only have it stored again.
+            Safety::Safe | Safety::NotCopied(_) => Ok(()),
             Safety::FlushTimedOut => {
                 Err(Refusal::system("the disk did not answer within syncFlushTimeout"))
+            }
+            Safety::NotConfirmed => {
+                Err(Refusal::system("the sync-state set did not answer within slaveTimeout"))
             }
         }
     }
 
     /// For the broker's own records, which nobody is in a hurry for. Not cancel safe.
-    pub async fn store(&self, batch: Batch) -> Result<Appended, AppendError> {
-        let appended = self.submit(batch)?;
-        self.store.committed(appended.end).await.map(|()| appended)
+    pub async fn store(&self, batch: Batch) -> Result<(), Refusal> {
+        if self.role.is_acting() {
+            return self.escape.send(&batch).await;
+        }
+        Ok(self.store.committed(self.submit(batch)?.end).await?)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -15,39 +15,38 @@ use super::admin::{
     AccountAdmin, Cleaning, Consumers, GroupAdmin, Halves, Progress, Resets, SettingsAdmin, Status,
     TopicAdmin,
 };
-use super::append::Appender;
 use super::arrivals::Arrivals;
 use super::calls::Calls;
 use super::clients::Clients;
+use super::clustering::Clustering;
 use super::cold_reads::ColdReads;
-use super::delay;
+use super::duties::Duties;
 use super::groups::Groups;
 use super::lookup::Lookups;
 use super::mappings::Mappings;
-use super::membership::Membership;
+use super::membership::{Membership, Quorum};
 use super::metrics::{
-    GroupMetrics, LagMetrics, Metrics, ParkedMetrics, StorageMetrics, TrafficMetrics,
+    GroupMetrics, LagMetrics, Metrics, ParkedMetrics, ReplicaMetrics, StorageMetrics,
+    TrafficMetrics,
 };
 use super::offsets::Offsets;
-use super::pop::{Acks, Assigner, Flights, Lines, Orders, Popper, Recovered, Reviver};
+use super::pop::{Acks, Assigner, Flights, Lines, Orders, Popper};
 use super::positions::Positions;
 use super::pull::{self, Puller};
 use super::queue_locks::QueueLocks;
 use super::rates::{self, Rates};
-use super::registration::Nameservers;
 use super::reply::Replier;
 use super::retry::Retries;
 use super::routes::Handlers;
 use super::send::Sender;
 use super::static_topics::StaticTopics;
-use super::timer::{Census, Clerk, Recalls, TimerStatus};
+use super::timer::{Board, Recalls};
 use super::topics::Topics;
 use super::transaction::Transactions;
-use crate::acl::{AccessControl, Signer};
+use crate::acl::AccessControl;
 use crate::clock::now_ms;
 use crate::config::{BrokerConfig, Live, Settings, Tuning};
 use crate::disk::{Disk, JsonFile, Table};
-use crate::message::names;
 use crate::metrics::Family;
 use crate::run_time_settings::RunTimeSettings;
 use crate::store::{OpenError, Store};
@@ -60,10 +59,12 @@ pub struct Assembly<'a> {
     pub config: &'a BrokerConfig,
     pub disk: Arc<dyn Disk>,
     pub store: &'a Arc<Store>,
-    pub nameservers: &'a Arc<Nameservers>,
+    pub clustering: &'a Clustering,
     /// The tasks that save tables, and those of the rooms, which stop before them.
     pub tables: &'a mut Tasks,
     pub rooms: &'a mut Tasks,
+    /// Those that choose the broker's post, which stop in between.
+    pub deciding: &'a mut Tasks,
 }
 
 impl Assembly<'_> {
@@ -96,7 +97,7 @@ impl Assembly<'_> {
         wanted.take_over_from(&other).map(|()| wanted)
     }
 
-    /// Blocks its worker while the rooms recover.
+    /// On a broker that is master from the start, it is ready once the rooms have recovered.
     pub async fn build(
         mut self,
         settings: &Settings,
@@ -106,7 +107,7 @@ impl Assembly<'_> {
         let (config, store) = (self.config, self.store);
         let (levels, name) = (&config.store.delay_levels, &config.identity.name);
         let live = &Live::new(Arc::new(config.tuning.clone()).into());
-        self.nameservers.set_given(&config.tuning.nameservers);
+        let Clustering { appender, peers, nameservers, .. } = self.clustering;
         let mappings = self.table(self.file("topicQueueMapping.json"), SAVE_INTERVAL, false)?;
         let topics = self.table(self.file("topics.json"), SAVE_INTERVAL, false)?;
         let topics = &Topics::new(topics, Mappings::new(mappings), config, live.clone());
@@ -117,40 +118,56 @@ impl Assembly<'_> {
             store.clone(),
         )?;
         let (clients, locks) = (&Arc::new(Clients::default()), &Arc::new(QueueLocks::default()));
-        let appender = &Appender::new(store.clone(), config.send.flush_timeout);
-        let access = &Access { topics: topics.clone(), groups: groups.clone(), live: live.clone() };
+        let access = &Access {
+            topics: topics.clone(),
+            groups: groups.clone(),
+            role: appender.role.clone(),
+            live: live.clone(),
+        };
         let rates = &Rates::new(store.clone(), topics.clone(), offsets.clone());
         let calls = &Calls::new(config.metrics.address.is_some());
         let arrivals = &Arc::new(Arrivals::new(config.metrics.max_series));
 
-        let transactions = Transactions::recover(
+        let transactions = Transactions::new(
             store.clone(),
             appender.clone(),
             topics.clone(),
             offsets.clone(),
             clients.clone(),
             config,
-        )
-        .await?;
-        self.rooms.spawn(|stop| transactions.clone().run(stop));
+        )?;
         let cursors = self.table(self.file("delayOffset.json"), SAVE_INTERVAL, true)?;
-        delay::start(store, appender, config, &cursors, arrivals, self.rooms)?;
-        let flights = &Flights::new(offsets.clone(), now_ms());
-        let reviver = Reviver::new(
-            store.clone(),
-            appender.clone(),
-            topics.clone(),
-            groups.clone(),
-            offsets.clone(),
-            flights.clone(),
-            config,
-        );
-        let revivals = reviver.revivals.clone();
-        let (timers, timer_census) = self.start_timers_and_revival(appender, reviver)?;
+        let modes = self.table(self.file("messageRequestMode.json"), SAVE_INTERVAL, false)?;
+        let flights = &Flights::new(offsets.clone());
+        let revivals = Arc::new(Family::new(config.metrics.max_series));
+        let timers = Arc::new(Board::new(config.metrics.max_series));
         let orders = &Arc::new(Orders {
             table: self.table(self.file("consumerOrderInfo.json"), SAVE_INTERVAL, true)?,
             offsets: offsets.clone(),
         });
+        let duties = Arc::new(Duties {
+            config: config.clone(),
+            disk: self.disk.clone(),
+            appender: appender.clone(),
+            topics: topics.clone(),
+            groups: groups.clone(),
+            offsets: offsets.clone(),
+            cursors: cursors.clone(),
+            timers: timers.clone(),
+            transactions: transactions.clone(),
+            flights: flights.clone(),
+            orders: orders.clone(),
+            arrivals: arrivals.clone(),
+            revivals: revivals.clone(),
+        });
+        let (replicas, is_master) =
+            self.clustering.start(duties, modes.clone(), self.rooms, self.deciding)?;
+        if is_master {
+            tokio::select! {
+                () = appender.role.on_duty() => {}
+                error = self.rooms.died() => return Err(error.into()),
+            }
+        }
         let lines = &Arc::new(Lines::default());
         let retries = Arc::new(Retries {
             store: store.clone(),
@@ -187,10 +204,10 @@ impl Assembly<'_> {
         let static_topics = Arc::new(StaticTopics {
             topics: topics.clone(),
             positions: positions.clone(),
-            nameservers: self.nameservers.clone(),
+            nameservers: nameservers.clone(),
             live: live.clone(),
             forward_limit: config.forward_limit,
-            signer: Signer::new(config.acl.inner.as_ref()),
+            peers: peers.clone(),
             owners: Default::default(),
         });
         self.rooms.spawn(|stop| static_topics.clone().keep_trimmed(stop));
@@ -232,8 +249,12 @@ impl Assembly<'_> {
                 store: store.clone(),
                 topics: topics.clone(),
                 transactions: transactions.clone(),
-                timer_status: timers.clone(),
-                timers: timer_census,
+                timers: timers.clone(),
+            },
+            replicas: ReplicaMetrics {
+                store: store.clone(),
+                role: appender.role.clone(),
+                slaves: appender.slaves.clone(),
             },
             storage: StorageMetrics {
                 store: store.clone(),
@@ -255,6 +276,7 @@ impl Assembly<'_> {
                 cold_reads: Arc::new(ColdReads::new(live.clone())),
                 timings: rates.timings.clone(),
                 held: Semaphore::new(pull::MAX_HELD),
+                config: config.pull,
             }),
             retries,
             recalls: Recalls {
@@ -285,11 +307,11 @@ impl Assembly<'_> {
                 lines: lines.clone(),
             },
             assigner: Arc::new(Assigner {
-                modes: self.table(self.file("messageRequestMode.json"), SAVE_INTERVAL, false)?,
+                modes,
                 topics: topics.clone(),
                 groups: groups.clone(),
                 clients: clients.clone(),
-                nameservers: self.nameservers.clone(),
+                nameservers: nameservers.clone(),
                 config: config.pop,
                 broker_name: name.clone(),
             }),
@@ -300,6 +322,15 @@ impl Assembly<'_> {
                 topics: topics.clone(),
                 locks: locks.clone(),
                 notify_changes: config.notify_member_changes,
+                quorum: (config.replication.lock_quorum > 1).then(|| {
+                    Arc::new(Quorum {
+                        size: config.replication.lock_quorum,
+                        nameservers: nameservers.clone(),
+                        peers: peers.clone(),
+                        broker_name: name.clone(),
+                        address: replicas.address.clone(),
+                    })
+                }),
             },
             positions,
             static_topics,
@@ -341,6 +372,7 @@ impl Assembly<'_> {
                 config.identity.address(store.host().port()),
             ),
             halves: Halves { store: store.clone(), appender: appender.clone() },
+            replicas: Arc::new(replicas),
             status: Arc::new(Status {
                 store: store.clone(),
                 rates: rates.clone(),
@@ -360,50 +392,22 @@ impl Assembly<'_> {
                 live: live.clone(),
                 store: store.clone(),
                 topics: topics.clone(),
-                nameservers: self.nameservers.clone(),
+                nameservers: nameservers.clone(),
             }),
         };
         Ok((handlers, metrics))
     }
 
-    /// Part of POP's journal is still waiting among the timers, so the two recover together.
-    fn start_timers_and_revival(
-        &mut self,
-        appender: &Appender,
-        reviver: Reviver,
-    ) -> Result<(watch::Receiver<TimerStatus>, Arc<Census>), OpenError> {
-        let (config, mut recovered) = (self.config, Recovered::default());
-        let revive_topic = names::revive_topic(&config.identity.cluster);
-        let clerk = Clerk::recover(
-            self.store.clone(),
-            appender.clone(),
-            self.disk.clone(),
-            config,
-            &revive_topic,
-            |record| {
-                recovered.read(
-                    record,
-                    super::parked::destination(record).map_or(0, |(_, queue_id)| queue_id),
-                );
-            },
-        )?;
-        reviver.recover(recovered)?;
-        let watched = (clerk.status(), clerk.census.clone());
-        self.rooms.spawn(|stop| clerk.run(stop));
-        self.rooms.spawn(|stop| reviver.run(stop));
-        Ok(watched)
-    }
-
     fn start_housekeeping(
         &mut self,
         rates: Arc<Rates>,
-        timers: watch::Receiver<TimerStatus>,
+        timers: Arc<Board>,
         clients: Arc<Clients>,
         locks: Arc<QueueLocks>,
     ) {
         self.rooms.spawn(|stop| async move {
             while stop.run_until_cancelled(sleep(rates::SAMPLE_INTERVAL)).await.is_some() {
-                let (rates, fired) = (Arc::clone(&rates), timers.borrow().fired);
+                let (rates, fired) = (Arc::clone(&rates), timers.status().fired);
                 spawn_blocking(move || rates.sample(fired)).await?;
             }
             Ok(())

@@ -46,7 +46,7 @@ pub fn park(
     (SCHEDULE_TOPIC, level - 1)
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cursors {
     data_version: DataVersion,
@@ -54,7 +54,34 @@ pub struct Cursors {
     pub offset_table: BTreeMap<u32, QueueOffset>,
 }
 
-/// Pulls the cursors into their queues, durably, and starts a task for each level. Blocks.
+impl Cursors {
+    /// Moves each cursor into its queue, and keeps what lies after it from retention.
+    pub fn fit(&mut self, store: &Store) {
+        for (level, cursor) in &mut self.offset_table {
+            *cursor = store.bounds(SCHEDULE_TOPIC, level.wrapping_sub(1)).end.min(*cursor);
+        }
+        for queue in store.queues_of(SCHEDULE_TOPIC) {
+            queue.keep_from(self.of(&queue));
+        }
+    }
+
+    fn of(&self, queue: &Queue) -> QueueOffset {
+        self.offset_table.get(&(queue.id() + 1)).copied().unwrap_or(0).max(queue.bounds().start)
+    }
+}
+
+/// Pulls the cursors back to the ends that survived, durably, before a queue can grow. Blocks.
+pub fn rewind(store: &Store, cursors: &Table<Cursors>) -> io::Result<()> {
+    let mut fitted = cursors.read().clone();
+    fitted.fit(store);
+    if fitted != *cursors.read() {
+        cursors.update(|cursors| *cursors = fitted);
+        cursors.save(|| Ok(()))?;
+    }
+    Ok(())
+}
+
+/// Starts a task for each level.
 pub fn start(
     store: &Arc<Store>,
     appender: &Appender,
@@ -69,9 +96,8 @@ pub fn start(
     let count = stored.map(|queue| queue.id() + 1).fold(levels.count(), QueueId::max);
     for queue_id in 0..count {
         let queue = store.queue_or_create(SCHEDULE_TOPIC, queue_id).map_err(io::Error::other)?;
-        let saved = cursors.read().offset_table.get(&(queue_id + 1)).copied().unwrap_or(0);
         let level = Level {
-            next: saved.clamp(queue.bounds().start, queue.end()),
+            next: cursors.read().of(&queue),
             store: Arc::clone(store),
             appender: appender.clone(),
             cursors: Arc::clone(cursors),
@@ -82,10 +108,6 @@ pub fn start(
             sightings: VecDeque::new(),
         };
         level.queue.keep_from(level.next);
-        if level.next < saved {
-            level.save_cursor();
-            cursors.save(|| Ok(()))?;
-        }
         tasks.spawn(|stop| level.run(stop));
     }
     Ok(())

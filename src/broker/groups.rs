@@ -148,6 +148,10 @@ impl Groups {
         })
     }
 
+    pub fn copy(&self, masters: GroupTable) {
+        self.table.update(|table| *table = masters);
+    }
+
     pub fn all(&self) -> GroupTable {
         self.table.read().clone()
     }

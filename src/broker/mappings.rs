@@ -70,6 +70,13 @@ impl Mappings {
         Ok(())
     }
 
+    pub fn copy(&self, masters: MappingTable) {
+        if self.table.read().data_version != masters.data_version {
+            self.in_use.fetch_or(!masters.topics.is_empty(), Release);
+            self.table.update(|table| *table = masters);
+        }
+    }
+
     /// Drops `leg` if it is still the first of several.
     pub fn drop_first_leg(&self, topic: &str, id: i32, leg: &Leg) {
         self.table.update(|table| {

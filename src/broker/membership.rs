@@ -1,12 +1,17 @@
 //! Requests by which clients join and leave groups, and share out queues.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
 
 use super::access::Access;
 use super::clients::{Beat, Clients, Member, Role};
 use super::groups::Groups;
+use super::peers::Peers;
 use super::queue_locks::QueueLocks;
+use super::registration::Nameservers;
 use super::retry::retry_topic;
 use super::topics::Topics;
 
@@ -14,7 +19,7 @@ use crate::protocol::client::{
     self, CheckClientConfig, ConsumerIds, Heartbeat, HeartbeatReply, LockQueues, LockedQueues,
 };
 use crate::protocol::metadata::TopicConfig;
-use crate::protocol::{Frame, Refusal};
+use crate::protocol::{Frame, Refusal, request};
 use crate::remoting::{Answer, Peer};
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -26,6 +31,30 @@ pub struct Membership {
     pub topics: Arc<Topics>,
     pub locks: Arc<QueueLocks>,
     pub notify_changes: bool,
+    /// With `lockInStrictMode`.
+    pub quorum: Option<Arc<Quorum>>,
+}
+
+/// A lock counts only if a majority of the group's brokers grants it, so that it outlasts a failover.
+pub struct Quorum {
+    pub size: usize,
+    pub nameservers: Arc<Nameservers>,
+    pub peers: Arc<Peers>,
+    pub broker_name: String,
+    pub address: String,
+}
+
+impl Quorum {
+    /// The replies of the other members.
+    async fn tell(&self, code: i32, request: LockQueues) -> Result<Vec<Frame<'static>>, Refusal> {
+        let request =
+            Frame::new(code).with_json(&LockQueues { only_this_broker: true, ..request })?;
+        let members = self.nameservers.members(&self.broker_name).await;
+        let others = members.values().filter(|address| **address != self.address);
+        let calls =
+            others.map(|other| self.peers.ask(other, request.clone(), Duration::from_secs(1)));
+        Ok(join_all(calls).await.into_iter().flatten().collect())
+    }
 }
 
 fn check_lengths<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), Refusal> {
@@ -140,13 +169,33 @@ impl Membership {
 
     pub fn lock(&self, request: LockQueues) -> Result<Answer, Refusal> {
         check_lengths([&request.client_id, &request.consumer_group].into_iter())?;
-        Ok(Frame::success()
-            .with_json(&LockedQueues { granted: self.locks.lock(request, Instant::now()) })?
-            .into())
+        let mut granted = self.locks.lock(request.clone(), Instant::now());
+        let Some(quorum) = self.quorum.clone().filter(|_| !request.only_this_broker) else {
+            return Ok(Frame::success().with_json(&LockedQueues { granted })?.into());
+        };
+        Ok(Answer::later(async move {
+            let request = LockQueues { mq_set: granted.clone(), ..request };
+            let replies = quorum.tell(request::LOCK_BATCH_MQ, request).await?;
+            let others = replies.iter().filter_map(|reply| reply.json::<LockedQueues>().ok());
+            let others: Vec<HashSet<_>> =
+                others.map(|other| other.granted.into_iter().collect()).collect();
+            granted.retain(|queue| {
+                1 + others.iter().filter(|set| set.contains(queue)).count() >= quorum.size
+            });
+            Frame::success().with_json(&LockedQueues { granted })
+        }))
     }
 
-    pub fn unlock(&self, request: &LockQueues) -> Answer {
-        self.locks.unlock(request);
+    pub fn unlock(&self, request: LockQueues) -> Answer {
+        self.locks.unlock(&request);
+        if let Some(quorum) = self.quorum.clone().filter(|_| !request.only_this_broker) {
+            // Clients send this one way, and may hang up at once.
+            let told =
+                tokio::spawn(async move { quorum.tell(request::UNLOCK_BATCH_MQ, request).await });
+            return Answer::later(async move {
+                told.await.map_err(Refusal::system)?.map(|_| Frame::success())
+            });
+        }
         Frame::success().into()
     }
 }

@@ -6,6 +6,10 @@
 
 mod failure;
 
+mod role;
+
+mod peers;
+
 mod attributes;
 
 mod mappings;
@@ -38,13 +42,17 @@ mod discovery;
 
 mod registration;
 
+mod ha_port;
+
 mod access;
+
+mod parked;
+
+mod escape;
 
 mod append;
 
 mod fetch;
-
-mod parked;
 
 mod timer;
 
@@ -55,6 +63,16 @@ mod retry;
 mod transaction;
 
 mod pop;
+
+mod duties;
+
+mod mirror;
+
+mod tenure;
+
+mod failover;
+
+mod acting;
 
 mod inspect;
 
@@ -79,6 +97,8 @@ mod permissions;
 mod metrics;
 
 mod routes;
+
+mod clustering;
 
 mod assemble;
 

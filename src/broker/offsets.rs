@@ -41,6 +41,19 @@ pub struct OffsetTable {
 }
 
 impl OffsetTable {
+    /// Returns how many offsets lay past the ends of their queues.
+    fn pull_back(&mut self, store: &Store) -> usize {
+        let mut count = 0;
+        for (key, queues) in &mut self.offset_table {
+            for (id, offset) in queues {
+                let end = store.bounds(split(key).0, id.cast_unsigned()).end.cast_signed();
+                count += usize::from(*offset > end);
+                *offset = end.min(*offset);
+            }
+        }
+        count
+    }
+
     fn count_bytes(&mut self) {
         let pairs = self.offset_table.iter();
         self.bytes = pairs
@@ -92,31 +105,46 @@ pub struct Offsets {
 }
 
 impl Offsets {
-    /// Pulls offsets back to the ends that survived, durably, before a queue can grow. Blocks.
+    /// Blocks.
     pub fn recover(table: Arc<Table<OffsetTable>>, store: Arc<Store>) -> io::Result<Arc<Self>> {
-        let mut past_end = Vec::new();
-        for (key, queues) in &table.read().offset_table {
-            for (&id, &offset) in queues {
-                let end = store.bounds(split(key).0, id.cast_unsigned()).end.cast_signed();
-                past_end.extend((offset > end).then(|| (key.clone(), id, end)));
-            }
+        let (deliveries, resets) = Default::default();
+        let offsets = Self { table, store, deliveries, resets };
+        offsets.rewind().map(|()| Arc::new(offsets))
+    }
+
+    /// Pulls offsets back to the ends that survived, durably, before a queue can grow. Blocks.
+    pub fn rewind(&self) -> io::Result<()> {
+        let count = self.all().pull_back(&self.store);
+        if count > 0 {
+            tracing::warn!(count, "pulled consumer offsets back to the ends of their queues");
+            self.table.update(|table| table.pull_back(&self.store));
+            self.table.save(|| Ok(()))?;
         }
-        if !past_end.is_empty() {
-            tracing::warn!(
-                count = past_end.len(),
-                "pulled consumer offsets back to the ends of their queues"
-            );
-            for (key, id, end) in past_end {
-                table.update(|table| table.offset_table.entry(key).or_default().insert(id, end));
-            }
-            table.save(|| Ok(()))?;
+        Ok(())
+    }
+
+    /// Makes the table that of the master.
+    pub fn copy(&self, mut masters: OffsetTable) {
+        masters.pull_back(&self.store);
+        self.resets.lock().clear();
+        if self.table.read().offset_table != masters.offset_table {
+            self.table.update(|table| *table = masters);
         }
-        Ok(Arc::new(Self {
-            table,
-            store,
-            deliveries: Deliveries::default(),
-            resets: Mutex::default(),
-        }))
+    }
+
+    /// Takes each offset that a slave has moved further while the master was away.
+    pub fn take_back(&self, mut slaves: OffsetTable) {
+        slaves.pull_back(&self.store);
+        self.table.update(|table| {
+            for (key, queues) in slaves.offset_table {
+                let own = table.offset_table.entry(key).or_default();
+                for (id, offset) in queues {
+                    own.entry(id).and_modify(|own| *own = offset.max(*own)).or_insert(offset);
+                }
+            }
+            table.count_bytes();
+            table.data_version.advance();
+        });
     }
 
     pub fn get(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {

@@ -16,6 +16,7 @@ use super::cold_reads::ColdReads;
 use super::fetch::{Fetch, Fetched, Outcome};
 use super::offsets::Offsets;
 use super::timings::Timings;
+use crate::config::PullConfig;
 use crate::filter::{Filter, FilterError};
 use crate::message::QueueId;
 use crate::protocol::client::MessageModel;
@@ -41,6 +42,7 @@ pub struct Puller {
     pub cold_reads: Arc<ColdReads>,
     pub timings: Arc<Timings>,
     pub held: Semaphore,
+    pub config: PullConfig,
 }
 
 /// One connection's pulls.
@@ -66,6 +68,8 @@ struct Permit {
     filter: Arc<Filter>,
     topic_sys_flag: i32,
     group_sys_flag: i32,
+    /// Where the group is to read: while it keeps up, and when it is far behind.
+    broker_ids: [u64; 2],
 }
 
 impl Pulls {
@@ -211,7 +215,17 @@ impl Puller {
             filter,
             topic_sys_flag: topic.topic_sys_flag,
             group_sys_flag: group.group_sys_flag,
+            broker_ids: [group.broker_id, group.which_broker_when_consume_slowly],
         })
+    }
+
+    fn suggested_broker(&self, permit: &Permit, found: &Found) -> u64 {
+        if !self.access.live.load().slave_reads {
+            return MASTER_ID;
+        }
+        let oldest_recent = self.store.log_end().saturating_sub(self.config.recent_log_bytes);
+        let is_slow = found.records().last().is_some_and(|last| last.log_offset < oldest_recent);
+        permit.broker_ids[usize::from(is_slow)]
     }
 
     fn reply(
@@ -221,7 +235,13 @@ impl Puller {
         asked_offset: i64,
         fetched: Fetched,
     ) -> Frame<'static> {
-        let Fetched { outcome, bounds, found } = fetched;
+        let Fetched { mut outcome, bounds, mut found } = fetched;
+        // A slave may be behind, or lack old messages, and neither is a reason to move a consumer.
+        let is_adrift = matches!(outcome, Outcome::BeforeStart | Outcome::PastEnd)
+            && !(self.access.role.is_master() || self.config.corrects_offsets_on_slave);
+        if is_adrift {
+            (outcome, found.next) = (Outcome::NoneMatched, asked_offset.max(0).cast_unsigned());
+        }
         let reset = self.offsets.take_reset(
             reading.topic.as_ref(),
             reading.group.as_ref(),
@@ -234,7 +254,9 @@ impl Puller {
             _ if bounds.end == 0 && asked_offset == 0 => {
                 (response::PULL_NOT_FOUND, "NO_MESSAGE_IN_QUEUE")
             }
-            _ if bounds.end == 0 => (response::PULL_OFFSET_MOVED, "NO_MESSAGE_IN_QUEUE"),
+            _ if bounds.end == 0 && !is_adrift => {
+                (response::PULL_OFFSET_MOVED, "NO_MESSAGE_IN_QUEUE")
+            }
             Outcome::Found => (response::SUCCESS, "FOUND"),
             Outcome::NoneMatched => (response::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE"),
             Outcome::AtEnd => (response::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
@@ -248,7 +270,7 @@ impl Puller {
             &found,
         );
         let header = PullReply {
-            suggested_broker_id: MASTER_ID,
+            suggested_broker_id: self.suggested_broker(permit, &found),
             next_offset: found.next,
             min_offset: bounds.start,
             max_offset: bounds.end,

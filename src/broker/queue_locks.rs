@@ -32,7 +32,7 @@ struct Lease {
 impl QueueLocks {
     /// Returns the queues that the client now holds.
     pub fn lock(&self, request: LockQueues, now: Instant) -> Vec<MessageQueue> {
-        let LockQueues { consumer_group, client_id, mq_set: mut queues } = request;
+        let LockQueues { consumer_group, client_id, mq_set: mut queues, .. } = request;
         let client_id: Arc<str> = client_id.into();
         let mut groups = self.groups.lock();
         let mut leases = groups.remove(&consumer_group).unwrap_or_default();
@@ -103,6 +103,7 @@ mod tests {
                 consumer_group: "g".into(),
                 client_id: client.into(),
                 mq_set: vec![MessageQueue::default()],
+                only_this_broker: true,
             };
             locks.lock(request, start + after).len() == 1
         };

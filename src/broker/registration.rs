@@ -18,11 +18,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::discovery;
 use super::failure::Failure;
+use super::role::{MasterAddresses, Role};
 use super::topics::{Revision, Topics};
-use crate::config::{Identity, RegistrationConfig};
-use crate::message::masked_crc;
-use crate::protocol::metadata::{MASTER_ID, TopicTable};
-use crate::protocol::routing::{BrokerHeader, GetRoute, Registration, TopicRoute};
+use crate::config::{ActingConfig, BrokerConfig, Identity, RegistrationConfig};
+use crate::message::{masked_crc, names};
+use crate::protocol::metadata::{DataVersion, TopicTable};
+use crate::protocol::routing::{BrokerHeader, GetRoute, RegisterReply, Registration, TopicRoute};
 use crate::protocol::{Frame, request};
 use crate::remoting::{CallError, Peer, connect};
 use crate::tasks::Tasks;
@@ -52,6 +53,18 @@ impl Nameservers {
         self.given.send_replace(addresses.to_vec());
     }
 
+    /// Whether one is connected, or none is set.
+    pub fn can_be_asked(&self) -> bool {
+        !self.peers.lock().is_empty() || self.given.borrow().is_empty()
+    }
+
+    /// The addresses of a group's brokers by id, which every release of the nameserver tells this way.
+    pub async fn members(&self, broker_name: &str) -> BTreeMap<u64, String> {
+        let route = self.route(&names::member_topic(broker_name)).await.unwrap_or_default();
+        let group = route.broker_datas.into_iter().find(|group| group.broker_name == broker_name);
+        group.map(|group| group.broker_addrs).unwrap_or_default()
+    }
+
     /// From the first nameserver that has one.
     pub async fn route(&self, topic: &str) -> Option<TopicRoute> {
         let peers: Vec<_> = self.peers.lock().values().cloned().collect();
@@ -70,8 +83,10 @@ impl Nameservers {
 pub struct Registrar {
     nameservers: Arc<Nameservers>,
     topics: Arc<Topics>,
+    role: Arc<Role>,
     identity: Identity,
     config: RegistrationConfig,
+    acting: Option<ActingConfig>,
     address: String,
     ha_address: String,
     /// By nameserver. `None` until they have been looked for.
@@ -82,25 +97,21 @@ impl Registrar {
     pub fn new(
         nameservers: Arc<Nameservers>,
         topics: Arc<Topics>,
-        identity: Identity,
-        config: RegistrationConfig,
-        port: u16,
+        role: Arc<Role>,
+        config: &BrokerConfig,
+        [address, ha_address]: [String; 2],
     ) -> Self {
-        let (address, port) = (identity.address(port), identity.port(port));
-        let ha_address = format!("{}:{}", identity.ha_host, port.wrapping_add(1));
         Self {
             nameservers,
             topics,
-            identity,
-            config,
+            role,
+            identity: config.identity.clone(),
+            config: config.registration.clone(),
+            acting: config.replication.acting,
             address,
             ha_address,
             progress: watch::Sender::new(None),
         }
-    }
-
-    pub fn address(&self) -> &str {
-        &self.address
     }
 
     /// Tells whether a nameserver has this broker's registration, or none is set.
@@ -226,11 +237,11 @@ impl Registrar {
         };
         stop.run_until_cancelled(stay).await;
         let connection = self.nameservers.peers.lock().remove(&nameserver);
-        if let Some(peer) = connection {
+        if let (Some(peer), Some(id)) = (connection, self.role.id()) {
             // If this fails, the closing connection says the same.
             let _ = peer
                 .call(
-                    Frame::new(request::UNREGISTER_BROKER).with_header(&self.header()),
+                    Frame::new(request::UNREGISTER_BROKER).with_header(&self.header(id)),
                     ANNOUNCE_LIMIT,
                 )
                 .await;
@@ -243,47 +254,87 @@ impl Registrar {
         peer: &Peer,
         nameserver: &str,
     ) -> Result<std::convert::Infallible, CallError> {
-        let mut revisions = self.topics.watch();
-        let (mut told, mut whole_due) = (0, Instant::now());
+        let (mut revisions, mut posts) = (self.topics.watch(), self.role.watch());
+        let (mut told, mut whole_due, mut beat_due) = (0, Instant::now(), Instant::now());
         loop {
+            let standing = posts.borrow_and_update().registration();
             revisions.mark_unchanged();
-            let table = if self.config.always_whole || Instant::now() >= whole_due {
-                whole_due = Instant::now() + self.config.period;
-                self.topics.to_register(None)
+            if let Some((id, epoch)) = standing {
+                let whole = self.config.always_whole || Instant::now() >= whole_due;
+                let mut table = self.topics.to_register(Some(told).filter(|_| !whole));
+                told = table.data_version.counter;
+                // With the id of its own epoch, or a nameserver could prefer a deposed master.
+                table.data_version.state_version =
+                    epoch.map_or(table.data_version.state_version, i64::from);
+                let version = table.data_version;
+                if table.topic_config_table.is_empty() && self.role.seeks_master() {
+                    let any = self.topics.find(&names::member_topic(&self.identity.name));
+                    table.topic_config_table.extend(any.map(|any| (any.topic_name.clone(), any)));
+                }
+                if !table.topic_config_table.is_empty() {
+                    self.note_master(&peer.ask(self.registration(id, table)?, CALL_LIMIT).await?)?;
+                }
+                whole_due = if whole { Instant::now() + self.config.period } else { whole_due };
+                if let Some(acting) = self.acting.filter(|_| Instant::now() >= beat_due) {
+                    beat_due = Instant::now() + acting.heartbeat_interval;
+                    whole_due =
+                        if self.beat(peer, id, version).await? { whole_due } else { beat_due };
+                }
+                if self
+                    .note(nameserver, Progress { revision: told, unreachable: false })
+                    .unreachable
+                {
+                    tracing::info!(nameserver = %peer.address(), "registered");
+                }
             } else {
-                self.topics.to_register(Some(told))
-            };
-            told = table.data_version.counter;
-            if !table.topic_config_table.is_empty() {
-                peer.ask(self.registration(table)?, CALL_LIMIT).await?;
-            }
-            if self.note(nameserver, Progress { revision: told, unreachable: false }).unreachable {
-                tracing::info!(nameserver = %peer.address(), "registered again");
+                self.note(nameserver, Progress { revision: 0, unreachable: true });
             }
             tokio::select! {
                 _ = revisions.changed() => {}
-                () = sleep_until(whole_due) => {}
+                _ = posts.changed() => whole_due = Instant::now(),
+                () = sleep_until(whole_due), if standing.is_some() => {}
+                () = sleep_until(beat_due), if standing.is_some() && self.acting.is_some() => {}
+                () = sleep(RETRY_PAUSE), if standing.is_some_and(|(id, epoch)| id > 0 && epoch.is_none()) => {}
                 () = peer.closed() => return Err(CallError::Closed(peer.address())),
             }
         }
     }
 
-    fn header(&self) -> BrokerHeader<'_> {
+    fn note_master(&self, reply: &Frame<'_>) -> Result<(), CallError> {
+        let RegisterReply { master_address, master_ha_address } = reply.header()?;
+        if let (Some(address), Some(ha_address)) = (master_address, master_ha_address) {
+            let named = MasterAddresses {
+                address: Some(address.into()),
+                ha_address: Some(ha_address.into()),
+            };
+            self.role.master.send_if_modified(|known| std::mem::replace(known, named) != *known);
+        }
+        Ok(())
+    }
+
+    /// Renews the lease. False if the nameserver has dropped this broker.
+    async fn beat(&self, peer: &Peer, id: u64, version: DataVersion) -> Result<bool, CallError> {
+        let request = Frame::new(request::QUERY_DATA_VERSION).with_header(&self.header(id));
+        Ok(!peer.ask(request.with_json(&version)?, CALL_LIMIT).await?.body.is_empty())
+    }
+
+    fn header(&self, id: u64) -> BrokerHeader<'_> {
         BrokerHeader {
             cluster: &self.identity.cluster,
             name: &self.identity.name,
             address: &self.address,
-            id: MASTER_ID,
+            id,
             ha_address: &self.ha_address,
-            acting_master: Some(false),
+            lease_millis: self.acting.map(|acting| acting.lease.as_millis() as u64),
+            acting_master: Some(self.acting.is_some()),
             ..BrokerHeader::default()
         }
     }
 
-    fn registration(&self, topics: TopicTable) -> Result<Frame<'static>, CallError> {
+    fn registration(&self, id: u64, topics: TopicTable) -> Result<Frame<'static>, CallError> {
         let frame = Frame::new(request::REGISTER_BROKER)
             .with_json(&Registration { filter_server_list: Vec::new(), topics })?;
-        let header = BrokerHeader { body_crc: masked_crc(&frame.body), ..self.header() };
+        let header = BrokerHeader { body_crc: masked_crc(&frame.body), ..self.header(id) };
         Ok(frame.with_header(&header))
     }
 }

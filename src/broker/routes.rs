@@ -6,8 +6,8 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::admin::{
-    AccountAdmin, Cleaning, Consumers, GroupAdmin, Halves, Progress, Resets, SettingsAdmin, Status,
-    TopicAdmin,
+    AccountAdmin, Cleaning, Consumers, GroupAdmin, Halves, Progress, Replicas, Resets,
+    SettingsAdmin, Status, TopicAdmin,
 };
 use super::calls::Stopwatch;
 use super::cold_reads;
@@ -72,6 +72,7 @@ pub struct Handlers {
     pub consumers: Consumers,
     pub halves: Halves,
     pub cleaning: Cleaning,
+    pub replicas: Arc<Replicas>,
     pub status: Arc<Status>,
     pub settings: Arc<SettingsAdmin>,
     pub accounts: Arc<AccountAdmin>,
@@ -122,10 +123,19 @@ impl BrokerSession {
             static_topics,
             halves,
             cleaning,
+            replicas,
             status,
             settings,
             ..
         } = &*self.handlers;
+        let role = &replicas.role;
+        if let request::NOTIFY_BROKER_ROLE_CHANGED | request::NOTIFY_MIN_BROKER_ID_CHANGE =
+            frame.code
+        {
+            // Controllers and nameservers have no credentials, and are not believed without asking.
+            role.rumour.notify_one();
+            return Ok(Some(Frame::success().into()));
+        }
         let caller = &match &accounts.control.guard {
             Some(guard) => guard.admit(frame, self.peer.source().ip())?,
             None => Caller::default(),
@@ -139,20 +149,25 @@ impl BrokerSession {
                 return replier.reply(frame, &self.peer, replies).map(|()| None),
             PULL_MESSAGE | LITE_PULL_MESSAGE: [Topic(SUB), Group(SUB)] =>
                 self.pulls.pull(frame.header()?),
-            CONSUMER_SEND_MSG_BACK: [Group(SUB)] => retries.send_back(frame.header()?, caller),
-            RECALL_MESSAGE: [Topic(PUB)] => recalls.recall(frame.header()?),
-            END_TRANSACTION: [TopicIfNamed(PUB)] =>
-                transactions.end(frame.header()?, frame.envelope.reply().is_some(), caller),
+            CONSUMER_SEND_MSG_BACK: [Group(SUB)] =>
+                role.check_sends().and_then(|()| retries.send_back(frame.header()?, caller)),
+            RECALL_MESSAGE: [Topic(PUB)] =>
+                role.check_writes().and_then(|()| recalls.recall(frame.header()?)),
+            END_TRANSACTION: [TopicIfNamed(PUB)] => role.check_writes().and_then(|()| {
+                transactions.end(frame.header()?, frame.envelope.reply().is_some(), caller)
+            }),
 
             POP_MESSAGE: [Topic(SUB), Group(SUB)] => popper.pop(frame.header()?, &self.stopping),
             PEEK_MESSAGE: [Topic(SUB), Group(SUB)] => popper.peek(frame.header()?, &self.stopping),
             NOTIFICATION: [Topic(SUB), Group(SUB)] =>
                 popper.notice(frame.header()?, &self.stopping),
             POLLING_INFO: [Topic(GET), Group(GET)] => popper.polling_info(frame.header()?),
-            ACK_MESSAGE: [TopicUnlessRetry(SUB), Group(SUB)] => acks.ack(frame.header()?),
-            BATCH_ACK_MESSAGE: [InBody(body::acks)] => acks.ack_batch(frame.json()?),
+            ACK_MESSAGE: [TopicUnlessRetry(SUB), Group(SUB)] =>
+                role.check_duty().and_then(|()| acks.ack(frame.header()?)),
+            BATCH_ACK_MESSAGE: [InBody(body::acks)] =>
+                role.check_duty().and_then(|()| acks.ack_batch(frame.json()?)),
             CHANGE_MESSAGE_INVISIBLETIME: [TopicUnlessRetry(SUB), Group(SUB)] =>
-                acks.change_invisible_time(frame.header()?),
+                role.check_duty().and_then(|()| acks.change_invisible_time(frame.header()?)),
             QUERY_ASSIGNMENT: [InBody(body::assignment)] => Ok(assigner.assign(frame.json()?)),
             SET_MESSAGE_REQUEST_MODE: [InBody(body::request_mode)] =>
                 assigner.set_mode(frame.json()?),
@@ -166,7 +181,7 @@ impl BrokerSession {
             CHECK_CLIENT_CONFIG: [InBody(body::subscription)] =>
                 membership.check_subscription(frame.json()?),
             LOCK_BATCH_MQ: [InBody(body::locks)] => membership.lock(frame.json()?),
-            UNLOCK_BATCH_MQ: [InBody(body::locks)] => Ok(membership.unlock(&frame.json()?)),
+            UNLOCK_BATCH_MQ: [InBody(body::locks)] => Ok(membership.unlock(frame.json()?)),
 
             QUERY_CONSUMER_OFFSET: [TopicUnlessRetry(SUB | GET), Group(SUB | GET)] =>
                 Ok(positions.consumer_offset(frame.header()?)),
@@ -226,9 +241,8 @@ impl BrokerSession {
                 progress.slowest_offsets(frame.header()?),
             QUERY_CONSUME_QUEUE: [Topic(GET), GroupIfNamed(GET)] =>
                 progress.queue_entries(frame.header()?),
-            GET_ALL_CONSUMER_OFFSET: [Cluster(GET)] => Ok(progress.all_offsets()),
             INVOKE_BROKER_TO_RESET_OFFSET: [Topic(STEER), Group(STEER)] =>
-                resets.reset(frame.header()?, frame.language),
+                role.check_writes().and_then(|()| resets.reset(frame.header()?, frame.language)),
             INVOKE_BROKER_TO_GET_CONSUMER_STATUS: [Topic(GET), Group(GET)] =>
                 consumers.status(frame.header()?),
             GET_CONSUMER_RUNNING_INFO: [Group(GET)] => consumers.relay(frame, caller),
@@ -236,10 +250,17 @@ impl BrokerSession {
                 consumers.relay(frame, caller),
             RESUME_CHECK_HALF_MESSAGE: [Topic(UPDATE)] => halves.resume(frame.header()?),
 
+            GET_ALL_CONSUMER_OFFSET: [Cluster(GET)] => Ok(replicas.offsets()),
+            GET_ALL_DELAY_OFFSET: [Cluster(GET)] => Ok(replicas.delay_offsets()),
+            GET_TIMER_CHECK_POINT: [Cluster(GET)] => Ok(replicas.timer_mark()),
+            GET_TIMER_METRICS: [Cluster(GET)] => Ok(replicas.timer_counts()),
+            EXCHANGE_BROKER_HA_INFO: [Cluster(UPDATE)] =>
+                Ok(replicas.exchange_addresses(frame.header()?, &self.peer)),
+            GET_BROKER_HA_STATUS: [Cluster(GET)] => replicas.status(),
+            GET_BROKER_EPOCH_CACHE: [Cluster(GET)] => replicas.epochs(),
+
             GET_BROKER_RUNTIME_INFO: [Cluster(GET)] => Ok(status.runtime_info()),
             VIEW_BROKER_STATS_DATA: [Cluster(GET)] => status.stats(frame.header()?),
-            GET_ALL_DELAY_OFFSET: [Cluster(GET)] => status.delay_offsets(),
-            GET_BROKER_HA_STATUS: [Cluster(GET)] => status.replication(),
             GET_BROKER_CONFIG: [Cluster(GET)] => Ok(settings.settings.show()),
             UPDATE_BROKER_CONFIG: [Cluster(UPDATE)] => settings.change(&frame.body),
             DELETE_EXPIRED_COMMITLOG: [Cluster(UPDATE)] => Ok(cleaning.expired_log()),

@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::assemble::Assembly;
+use super::clustering::Clustering;
 use super::metrics::Monitor;
-use super::registration::{Nameservers, Registrar};
+use super::registration::Registrar;
 use super::routes::BrokerSession;
 use crate::acl::AccessControl;
-use crate::config::{BrokerConfig, Settings};
+use crate::config::{BrokerConfig, ReplicationMode, Settings};
 use crate::disk::Disk;
 use crate::metrics::Port;
 use crate::remoting::{Listener, Server};
@@ -30,6 +31,7 @@ pub struct Broker {
     registration: Tasks,
     server: Server,
     rooms: Tasks,
+    deciding: Tasks,
     tables: Tasks,
     store: Arc<Store>,
     store_task: Tasks,
@@ -45,7 +47,7 @@ impl Broker {
         disk: Arc<dyn Disk>,
     ) -> Result<Self, StartError> {
         // Ports first: a second broker on the same settings must not get as far as the store.
-        let listeners = bind_both(config.listen.address)?;
+        let (listeners, ha_listener) = bind(&config)?;
         let server = Server::new(&config.listen)?;
         let port = listeners[0].address().port();
         // Before the store, so that a long recovery does not pass for a dead process.
@@ -61,22 +63,22 @@ impl Broker {
             Arc::clone(&disk),
             SocketAddr::new(config.identity.ip, config.identity.port(port)),
         )?;
-        let [mut registration, mut rooms, mut tables, mut store_task]: [Tasks; 4] =
+        let [mut registration, mut rooms, mut deciding, mut tables, mut store_task]: [Tasks; 5] =
             Default::default();
         store_task.spawn(|_| Arc::clone(&store).run());
 
-        let nameservers = Arc::new(Nameservers::default());
+        let clustering = Clustering::new(&config, &store, ha_listener).await;
         let assembly = Assembly {
             config: &config,
             disk,
             store: &store,
-            nameservers: &nameservers,
+            clustering: &clustering,
             tables: &mut tables,
             rooms: &mut rooms,
+            deciding: &mut deciding,
         };
         let (handlers, metrics) = assembly.build(settings, control).await?;
         let handlers = Arc::new(handlers);
-        rooms.spawn(|stop| Arc::clone(&store).run_upkeep(stop));
         let topics = Arc::clone(&handlers.topic_admin.topics);
         for listener in listeners {
             let (handlers, stopping) = (Arc::clone(&handlers), server.stopping());
@@ -85,14 +87,11 @@ impl Broker {
             });
         }
 
-        let registrar = Registrar::new(
-            nameservers,
-            Arc::clone(&topics),
-            config.identity.clone(),
-            config.registration.clone(),
-            port,
-        );
-        let address = registrar.address().to_owned();
+        let (address, Clustering { nameservers, appender, port: ha_port, .. }) =
+            (config.identity.address(port), clustering);
+        let addresses = [address.clone(), ha_port.address.clone()];
+        let registrar =
+            Registrar::new(nameservers, Arc::clone(&topics), appender.role, &config, addresses);
         let monitor = Monitor::new(metrics, registrar.presence(), &config);
         registrar.start(&mut registration, &mut rooms);
         // A table that cannot be saved is logged, and no reason to keep consumers from their messages.
@@ -105,6 +104,7 @@ impl Broker {
             registration,
             server,
             rooms,
+            deciding,
             tables,
             store,
             store_task,
@@ -128,6 +128,7 @@ impl Broker {
         tokio::select! {
             error = self.registration.died() => error,
             error = self.rooms.died() => error,
+            error = self.deciding.died() => error,
             error = self.tables.died() => error,
             error = self.store_task.died() => error,
             error = self.http.died() => error,
@@ -140,21 +141,38 @@ impl Broker {
         self.store.begin_stopping();
         let unregistered = self.registration.stop().await;
         self.server.stop().await;
-        let (rooms, tables) = (self.rooms.stop().await, self.tables.stop().await);
+        let rooms = self.rooms.stop().await.and(self.deciding.stop().await);
+        let tables = self.tables.stop().await;
         self.store.close();
         let store = self.store_task.stop().await;
         store.and(tables).and(rooms).and(unregistered).and(self.http.stop().await)
     }
 }
 
-/// The main port, and the one 2 below that Java clients call the VIP channel.
-fn bind_both(address: SocketAddr) -> io::Result<[Listener; 2]> {
+/// The main port, the one 2 below that Java clients call the VIP channel, and the one for slaves.
+fn bind(config: &BrokerConfig) -> io::Result<([Listener; 2], Option<Listener>)> {
+    let (address, replication) = (config.listen.address, &config.replication);
+    let at = |port| Listener::bind(SocketAddr::new(address.ip(), port));
+    let needs_slaves = replication.port.is_some()
+        || replication.copies.awaited > 1
+        || replication.failover().is_some()
+        || address.port() == 0;
     let bind = || {
         let main = Listener::bind(address)?;
-        let second = Listener::bind(SocketAddr::new(address.ip(), main.address().port() - 2))?;
-        Ok([main, second])
+        let port = main.address().port();
+        let second = at(port - 2)?;
+        if matches!(replication.mode, ReplicationMode::Slave { .. }) {
+            return Ok(([main, second], None));
+        }
+        match at(replication.port.unwrap_or(port.saturating_add(1))) {
+            Err(error) if needs_slaves => Err(error),
+            ha => {
+                let warn = |error: &io::Error| tracing::warn!(%error, "no slave can connect; set haListenPort");
+                Ok(([main, second], ha.inspect_err(warn).ok()))
+            }
+        }
     };
-    // With port 0 the kernel picks the main port, and may pick one whose partner is taken.
+    // With port 0 the kernel picks the main port, and may pick one whose partners are taken.
     let retries = if address.port() == 0 { 64 } else { 0 };
     (0..retries).find_map(|_| bind().ok()).map_or_else(bind, Ok)
 }

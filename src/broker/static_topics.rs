@@ -13,11 +13,11 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::mappings::not_led;
+use super::peers::Peers;
 use super::positions::Positions;
 use super::pull::Pulls;
 use super::registration::Nameservers;
 use super::topics::Topics;
-use crate::acl::Signer;
 use crate::config::Live;
 use crate::filter::Filter;
 use crate::protocol::mapping::{Leg, Mapping, OffsetShift, QueueScope};
@@ -26,7 +26,7 @@ use crate::protocol::messaging::{
 };
 use crate::protocol::metadata::MASTER_ID;
 use crate::protocol::{Frame, Refusal, WriteHeader, request, response};
-use crate::remoting::{Answer, CallError, Peer, connect};
+use crate::remoting::{Answer, CallError};
 
 /// Emptied legs are looked for once in this many rounds of retention.
 const ROUNDS_PER_TRIM: u32 = 30;
@@ -39,9 +39,9 @@ pub struct StaticTopics {
     pub nameservers: Arc<Nameservers>,
     pub live: Live,
     pub forward_limit: Duration,
-    pub signer: Signer,
-    /// The connections to earlier owners, by broker name.
-    pub owners: Mutex<HashMap<String, Peer>>,
+    pub peers: Arc<Peers>,
+    /// The addresses of earlier owners, by broker name.
+    pub owners: Mutex<HashMap<String, String>>,
 }
 
 /// A logical queue that this broker leads.
@@ -107,29 +107,25 @@ impl StaticTopics {
     }
 
     async fn forward(&self, topic: &str, owner: &str, request: Frame<'static>) -> Reply {
-        let known = self.owners.lock().get(owner).filter(|peer| !peer.is_closed()).cloned();
+        let known = self.owners.lock().get(owner).cloned();
         let call = async {
-            let peer = match known {
-                Some(peer) => peer,
+            let address = match known {
+                Some(address) => address,
                 None => {
                     let route = self.nameservers.route(topic).await.unwrap_or_default();
                     let broker = route.broker_datas.iter().find(|data| data.broker_name == owner);
                     let address = broker.and_then(|broker| broker.broker_addrs.get(&MASTER_ID));
                     let absent = || Refusal::system("it has no master in the topic's route");
-                    let peer = connect(address.ok_or_else(absent)?).await?;
-                    // Requests that came together share one connection.
-                    let mut owners = self.owners.lock();
-                    owners.retain(|_, peer| !peer.is_closed());
-                    owners.entry(owner.to_owned()).or_insert(peer).clone()
+                    let address = address.ok_or_else(absent)?.clone();
+                    self.owners.lock().insert(owner.to_owned(), address.clone());
+                    address
                 }
             };
-            peer.call(self.signer.sign(request), self.forward_limit).await
+            self.peers.call(&address, request, self.forward_limit).await
         };
         call.await.map_err(|error: CallError| {
-            if matches!(error, CallError::Timeout(..)) {
-                // The name may stand for another machine by now.
-                self.owners.lock().remove(owner);
-            }
+            // The name may stand for another machine by now.
+            self.owners.lock().remove(owner);
             Refusal::system(format!("cannot ask broker {owner}, which has this range: {error}"))
         })
     }

@@ -3,6 +3,7 @@
 //! A change takes effect at once, and is *settled* when it is saved and the nameservers have been
 //! told. Whoever caused it is answered only then.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -238,6 +239,19 @@ impl Topics {
         });
     }
 
+    /// Makes the table that of the master. An older one lacks some of our system topics.
+    pub fn copy(&self, mut theirs: BTreeMap<String, Arc<TopicConfig>>) {
+        theirs.retain(|name, topic| names::is_directory_name(name) && *name == topic.topic_name);
+        self.table.update(|table| {
+            let own = &mut table.topic_config_table;
+            own.retain(|name, _| theirs.contains_key(name) || self.system.contains(name));
+            self.changed_at.lock().retain(|name, _| own.contains_key(name));
+            theirs.retain(|name, topic| own.get(name) != Some(topic));
+            own.extend(theirs.clone());
+            self.note_change(table, theirs.into_keys());
+        });
+    }
+
     /// Adds or removes the topic whose route draws the producers of unknown topics.
     pub fn follow_auto_create(&self) {
         let name = names::AUTO_CREATE_TOPIC;
@@ -337,7 +351,7 @@ fn system_topics(broker: &BrokerConfig) -> Vec<TopicConfig> {
     let mut topics = vec![
         template(cluster, 16, config.cluster_topic),
         template(name, 1, config.broker_topic),
-        template(&format!("{}{name}", names::MEMBER_TOPIC_PREFIX), 1, false),
+        template(&names::member_topic(name), 1, false),
         TopicConfig::new(names::SCHEDULE_TOPIC, broker.store.delay_levels.count().max(18)),
         TopicConfig::new(names::BENCHMARK_TOPIC, 1024),
         TopicConfig::new(names::SELF_TEST_TOPIC, 1),

@@ -98,7 +98,7 @@ pub(super) async fn start_controller(
 }
 
 async fn start_broker(config: BrokerConfig, settings: &Settings) -> anyhow::Result<Broker> {
-    for setting in config.store.settings_that_permit_loss() {
+    for setting in config.settings_that_permit_loss(settings) {
         tracing::warn!("{setting}");
     }
     let (name, nameservers) =

@@ -21,12 +21,14 @@ use crate::store::{self, Checked};
 const MAX_LISTED: usize = 20;
 
 /// Settings whose default is not Java's, with what that means.
-const OTHER_DEFAULTS: [(&str, &str); 4] = [
+const OTHER_DEFAULTS: [(&str, &str); 6] = [
     ("flushDiskType", "SYNC_FLUSH: a send is answered once the disk has it"),
     (
         "cleanFileForciblyEnable",
         "false: a full disk refuses sends, and deletes nothing before it expires",
     ),
+    ("inSyncReplicas", "2 on a SYNC_MASTER: it waits for one slave"),
+    ("allAckInSyncStateSet", "true: in controller mode a failover loses nothing"),
     ("enablePropertyFilter", "true: SQL92 filters work"),
     ("recallMessageEnable", "true: timers can be recalled"),
 ];
@@ -152,7 +154,7 @@ fn check(flags: &StoreFlags) -> anyhow::Result<()> {
     )?;
     section(
         "Settings that permit loss",
-        config.store.settings_that_permit_loss().into_iter().map(str::to_owned),
+        config.settings_that_permit_loss(&settings).into_iter().map(str::to_owned),
     )?;
     section("What an older Java broker could not carry on with", older.findings(&checked))?;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 
 use super::{
-    AclConfig, ConfigError, Environment, ListenConfig, MetricsConfig, PopConfig, RetentionConfig,
-    Settings, StoreConfig, TimerConfig, TransactionConfig,
+    AclConfig, ConfigError, Environment, ListenConfig, MetricsConfig, PopConfig, ReplicationConfig,
+    RetentionConfig, Settings, StoreConfig, TimerConfig, TransactionConfig,
 };
 use crate::message::names;
 
@@ -25,6 +25,7 @@ pub struct BrokerConfig {
     pub send: SendConfig,
     pub pull: PullConfig,
     pub store: StoreConfig,
+    pub replication: ReplicationConfig,
     pub timers: TimerConfig,
     pub transactions: TransactionConfig,
     pub pop: PopConfig,
@@ -52,6 +53,8 @@ pub struct Tuning {
     pub rejects_transactions: bool,
     pub sql_filters: bool,
     pub reset_on_server: bool,
+    /// Whether consumers that are far behind are sent to a slave.
+    pub slave_reads: bool,
     /// How long every pull is held when long polling is off.
     pub short_poll: Option<Duration>,
     pub max_pull_messages: usize,
@@ -115,6 +118,7 @@ pub struct SendConfig {
 pub struct PullConfig {
     /// A new group starts at a queue's first message only if that is this close to the log's end.
     pub recent_log_bytes: u64,
+    pub corrects_offsets_on_slave: bool,
 }
 
 impl BrokerConfig {
@@ -127,11 +131,8 @@ impl BrokerConfig {
                     .map_or(fraction.clone(), |ratio: f64| (ratio * 100.0).round().to_string()),
             );
         }
-        settings.require("brokerRole", "ASYNC_MASTER", "replication")?;
-        settings.require("enableControllerMode", "false", "controller mode")?;
-        // The `exportConfigs` of 4.x fails without these.
+        // The `exportConfigs` of 4.x fails without this.
         settings.state_fact("filterServerNums", 0);
-        settings.state_fact("slaveReadEnable", false);
         let listen = ListenConfig::read(settings, 10911)?;
         settings.state_fact("useTLS", listen.tls.outgoing);
         if matches!(listen.address.port(), 1 | 2) {
@@ -141,6 +142,7 @@ impl BrokerConfig {
         let registration = RegistrationConfig::read(settings, environment)?;
         let tuning = Tuning::read(settings)?;
         let identity = Identity::read(settings, environment, listen.address)?;
+        let store = StoreConfig::read(settings, environment)?;
         Ok(Self {
             metrics: MetricsConfig::read(settings, listen.address.ip(), identity.ip)?,
             identity,
@@ -155,8 +157,10 @@ impl BrokerConfig {
             pull: PullConfig {
                 recent_log_bytes: environment.memory_bytes / 100
                     * settings.get_within("accessMessageInMemoryMaxRatio", 40_u64, 0..=100)?,
+                corrects_offsets_on_slave: settings.get("offsetCheckInSlave", false)?,
             },
-            store: StoreConfig::read(settings, environment)?,
+            replication: ReplicationConfig::read(settings, &store.root)?,
+            store,
             timers: TimerConfig::read(settings)?,
             transactions: TransactionConfig::read(settings)?,
             pop: PopConfig::read(settings)?,
@@ -168,6 +172,13 @@ impl BrokerConfig {
                 .get("flushConsumerOffsetInterval", millis(5000))?
                 .max(millis(10)),
         })
+    }
+
+    /// Each setting in force that lets acknowledged messages be lost, with how.
+    pub fn settings_that_permit_loss(&self, settings: &Settings) -> Vec<&'static str> {
+        let mut found = self.store.settings_that_permit_loss();
+        found.extend(self.replication.setting_that_permits_loss(settings));
+        found
     }
 }
 
@@ -193,8 +204,6 @@ impl Identity {
         let resolved = (host.trim_matches(['[', ']']), 0).to_socket_addrs();
         let resolved = resolved.map_err(|error| settings.refuse("brokerIP1", error.to_string()))?;
         let ip = resolved.min_by_key(SocketAddr::is_ipv6).map(|address| address.ip());
-        // Java forces the id of a master to 0 too.
-        settings.get("brokerId", 0_u64)?;
         Ok(Self {
             cluster: settings.get("brokerClusterName", "DefaultCluster".to_owned())?,
             name: settings.get("brokerName", environment.host_name.clone())?,
@@ -293,6 +302,7 @@ impl Tuning {
             rejects_transactions: settings.get("rejectTransactionMessage", false)?,
             sql_filters: settings.get("enablePropertyFilter", true)?,
             reset_on_server: settings.get("useServerSideResetOffset", true)?,
+            slave_reads: settings.get("slaveReadEnable", false)?,
             short_poll: (!settings.get("longPollingEnable", true)?).then_some(short_poll),
             max_pull_messages: settings.get_within(
                 "maxTransferCountOnMessageInMemory",

@@ -10,6 +10,7 @@ mod environment;
 mod features;
 mod metrics;
 mod namesrv;
+mod replication;
 mod retention;
 mod settings;
 mod store;
@@ -31,6 +32,9 @@ pub use features::{PopConfig, TimerConfig, TransactionConfig};
 use ipnet::IpNet;
 pub use metrics::MetricsConfig;
 pub use namesrv::{NamesrvConfig, RoutingRules};
+pub use replication::{
+    ActingConfig, Copies, FailoverConfig, LinkConfig, ReplicationConfig, ReplicationMode,
+};
 pub use retention::RetentionConfig;
 pub use settings::{ConfigError, Settings};
 pub use store::{DelayLevels, FlushMode, StoreConfig};

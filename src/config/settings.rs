@@ -41,6 +41,7 @@ macro_rules! parsed_values {
 parsed_values!(
     bool: "true or false",
     i32: "a whole number",
+    i64: "a whole number",
     u16: "a whole number from 0 to 65535",
     u32: "a whole number from 0 to 4294967295",
     u64: "a whole number, 0 or more",

@@ -76,8 +76,7 @@ impl StoreConfig {
         })
     }
 
-    /// Each setting in force that lets acknowledged messages be lost, with how.
-    pub fn settings_that_permit_loss(&self) -> Vec<&'static str> {
+    pub(super) fn settings_that_permit_loss(&self) -> Vec<&'static str> {
         let async_flush = "flushDiskType=ASYNC_FLUSH: a power cut loses what was acknowledged since the last sync";
         let forced = "cleanFileForciblyEnable=true: a filling disk deletes messages before they expire, read or not";
         [

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::{fs, slice};
 
 use memmap2::{MmapOptions, MmapRaw};
+use parking_lot::RwLock;
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, ReadWriteFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -118,6 +119,8 @@ pub(super) struct OsFile {
     path: PathBuf,
     /// Made at the first read of many spans, which it serves four times faster than `pread`.
     map: OnceLock<Option<MmapRaw>>,
+    /// Erasing may shrink the file for a moment, which would fault a read of the mapping.
+    erasing: RwLock<()>,
     has_lock: AtomicBool,
 }
 
@@ -138,6 +141,7 @@ impl OsFile {
             file: options.open(path).context("open", path)?,
             path: path.to_owned(),
             map: OnceLock::new(),
+            erasing: RwLock::new(()),
             has_lock: AtomicBool::new(false),
         })
     }
@@ -158,6 +162,7 @@ impl OsFile {
         if spans.len() < MIN_MAPPED_SPANS || pages > spans.len() * MAX_PAGES_PER_MAPPED_SPAN {
             return None;
         }
+        let _whole = self.erasing.try_read()?;
         let map = self.map.get_or_init(|| MmapOptions::new().map_raw_read_only(&self.file).ok());
         let map = map.as_ref().filter(|map| end <= map.len())?;
         let mut resident = vec![0_u8; pages];
@@ -178,8 +183,8 @@ impl OsFile {
             return None;
         }
         for span in spans {
-            // SAFETY: the span lies within the mapping, as checked above. Stored files never
-            // shrink, callers read only bytes whose writing has finished, and the store's lock
+            // SAFETY: the span lies within the mapping, as checked above. The file is not being
+            // erased, callers read only bytes whose writing has finished, and the store's lock
             // keeps other brokers out.
             out.extend_from_slice(unsafe {
                 slice::from_raw_parts(map.as_ptr().add(span.at as usize), span.len)
@@ -251,7 +256,7 @@ impl File for OsFile {
     }
 
     fn erase_from(&self, at: u64) -> io::Result<()> {
-        let size = self.size()?;
+        let (size, _unmapped) = (self.size()?, self.erasing.write());
         if at >= size {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
@@ -23,6 +23,7 @@ pub struct Table<T> {
     file: JsonFile,
     state: RwLock<T>,
     revision: AtomicU64,
+    saving: Mutex<()>,
     save_wanted: Notify,
     last_save: watch::Sender<Save>,
 }
@@ -36,8 +37,8 @@ struct Save {
 impl<T: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static> Table<T> {
     pub fn load(file: JsonFile) -> io::Result<Arc<Self>> {
         let state = RwLock::new(file.load()?.unwrap_or_default());
-        let (revision, save_wanted, last_save) = Default::default();
-        Ok(Arc::new(Self { file, state, revision, save_wanted, last_save }))
+        let (revision, saving, save_wanted, last_save) = Default::default();
+        Ok(Arc::new(Self { file, state, revision, saving, save_wanted, last_save }))
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, T> {
@@ -93,8 +94,9 @@ impl<T: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static> 
         }
     }
 
-    /// Blocks. For one caller at a time.
+    /// Blocks.
     pub fn save(&self, prepare: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        let _one_at_a_time = self.saving.lock();
         let (copy, revision) = {
             let state = self.state.read();
             (state.clone(), self.revision.load(Ordering::Relaxed))

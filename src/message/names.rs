@@ -93,6 +93,15 @@ pub fn feeds_light_queues(topic: &str) -> bool {
             .any(|prefix| topic.starts_with(prefix))
 }
 
+/// The topic whose popped messages come back to `group` through `topic`, if that is such a one.
+pub fn origin_of<'a>(topic: &'a str, group: &str) -> Option<&'a str> {
+    topic.strip_prefix(RETRY_PREFIX)?.strip_prefix(group)?.strip_prefix(['_', '+'])
+}
+
+pub fn member_topic(broker_name: &str) -> String {
+    format!("{MEMBER_TOPIC_PREFIX}{broker_name}")
+}
+
 pub fn revive_topic(cluster: &str) -> String {
     format!("{REVIVE_PREFIX}{cluster}")
 }

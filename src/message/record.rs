@@ -305,6 +305,11 @@ impl<'a> Record<'a> {
         (masked_crc(self.body) == self.body_crc).then_some(()).ok_or(Damage::BodyChecksum)
     }
 
+    /// Whether it ends like a record that went through [`seal`].
+    pub fn has_checksum(&self) -> bool {
+        self.bytes[self.bytes.len() - CHECKSUM_LEN..].starts_with(RECORD_CRC.as_bytes())
+    }
+
     /// The check for a record that went through [`seal`]. It covers every byte.
     pub fn verify_whole(&self) -> Result<(), Damage> {
         let (covered, checksum) = self.bytes.split_at(self.bytes.len() - CHECKSUM_LEN);

@@ -148,13 +148,15 @@ pub struct MessageQueue {
     pub topic: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LockQueues {
     pub consumer_group: String,
     pub client_id: String,
     #[serde(deserialize_with = "null_as_default")]
     pub mq_set: Vec<MessageQueue>,
+    /// From another member of the group, which is gathering a majority.
+    pub only_this_broker: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

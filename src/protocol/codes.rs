@@ -50,6 +50,8 @@ codes! { pub mod request {
     pub const DELETE_ACL_CONFIG: i32 = 51;
     pub const GET_BROKER_CLUSTER_ACL_INFO: i32 = 52;
     pub const UPDATE_GLOBAL_WHITE_ADDRS_CONFIG: i32 = 53;
+    pub const GET_TIMER_CHECK_POINT: i32 = 60;
+    pub const GET_TIMER_METRICS: i32 = 61;
     pub const PUT_KV_CONFIG: i32 = 100;
     pub const GET_KV_CONFIG: i32 = 101;
     pub const DELETE_KV_CONFIG: i32 = 102;
@@ -118,6 +120,7 @@ codes! { pub mod request {
     pub const GET_BROKER_MEMBER_GROUP: i32 = 901;
     pub const BROKER_HEARTBEAT: i32 = 904;
     pub const NOTIFY_MIN_BROKER_ID_CHANGE: i32 = 905;
+    pub const EXCHANGE_BROKER_HA_INFO: i32 = 906;
     pub const GET_BROKER_HA_STATUS: i32 = 907;
     pub const CONTROLLER_ALTER_SYNC_STATE_SET: i32 = 1001;
     pub const CONTROLLER_ELECT_MASTER: i32 = 1002;
@@ -166,6 +169,8 @@ codes! { pub mod response {
     pub const SYSTEM_BUSY: i32 = 2;
     pub const REQUEST_CODE_NOT_SUPPORTED: i32 = 3;
     pub const FLUSH_DISK_TIMEOUT: i32 = 10;
+    pub const SLAVE_NOT_AVAILABLE: i32 = 11;
+    pub const FLUSH_SLAVE_TIMEOUT: i32 = 12;
     pub const MESSAGE_ILLEGAL: i32 = 13;
     pub const SERVICE_NOT_AVAILABLE: i32 = 14;
     pub const NO_PERMISSION: i32 = 16;

@@ -113,11 +113,12 @@ pub struct MappedTopic {
 }
 
 /// The reply to 21.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct MappedTopics {
     #[serde(flatten)]
     pub topics: TopicTable,
     pub mapping_data_version: DataVersion,
+    #[serde(deserialize_with = "null_as_default")]
     pub topic_queue_mapping_detail_map: BTreeMap<String, Arc<Mapping>>,
 }

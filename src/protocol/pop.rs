@@ -202,7 +202,7 @@ pub enum RequestMode {
 }
 
 /// The body of 401, and an entry of `messageRequestMode.json`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ModeSetting {
     pub consumer_group: String,

@@ -37,6 +37,13 @@ headers! {
         master_ha_address: Option<&'a str> = "haServerAddr",
     }
 
+    /// With an address, a master tells a slave of itself. Without, it is asked.
+    HaInfo<'a> {
+        ha_address: Option<&'a str> = "masterHaAddress",
+        address: Option<&'a str> = "masterAddress",
+        flushed: Option<u64> = "masterFlushOffset",
+    }
+
     DataVersionReply {
         changed: bool = "changed",
     }

@@ -60,6 +60,18 @@ impl Listener {
     pub fn address(&self) -> SocketAddr {
         self.address
     }
+
+    /// Cancel safe.
+    pub async fn accept(&self) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.socket.accept().await {
+                Ok(accepted) => return accepted,
+                // Most likely out of descriptors, which closing connections will cure.
+                Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
 }
 
 pub struct Server {
@@ -102,16 +114,7 @@ impl Server {
         let (stop, tasks) = (self.stop.clone(), self.tasks.clone());
         let (entrance, open) = (Arc::clone(&self.entrance), Arc::new(open));
         self.tasks.spawn(async move {
-            while let Some(accepted) = stop.run_until_cancelled(listener.socket.accept()).await {
-                let (socket, address) = match accepted {
-                    Ok(accepted) => accepted,
-                    Err(error) => {
-                        // Most likely out of descriptors, which closing connections will cure.
-                        tracing::warn!(%error, "cannot accept a connection");
-                        stop.run_until_cancelled(sleep(Duration::from_millis(250))).await;
-                        continue;
-                    }
-                };
+            while let Some((socket, address)) = stop.run_until_cancelled(listener.accept()).await {
                 match entrance.take_place() {
                     Ok(place) => {
                         // A token of its own, so that connections share no lock as they poll it.

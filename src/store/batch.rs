@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use super::checkpoint::Mark;
 use super::dispatch::TagCode;
+use super::index_file::Key;
+use super::publisher::Additions;
 use super::queue::Queue;
+use super::queue_files::Entry;
 use crate::clock::EpochMillis;
 use crate::message::properties::LIGHT_OFFSETS;
-use crate::message::{LogOffset, QueueOffset, record};
+use crate::message::{LogOffset, QueueOffset, Record, record};
 
 #[derive(Debug, Default)]
 pub struct Batch {
@@ -93,6 +97,50 @@ impl Batch {
         }
         self.bytes = bytes;
     }
+
+    /// The records as they were staged: without their places, times and checksums.
+    pub fn staged(&self) -> impl Iterator<Item = Record<'_>> {
+        let without_checksum =
+            |record: Record<'_>| record.properties.0.len() - record::CHECKSUM_LEN;
+        Record::all(&self.bytes).flatten().map(move |mut record| {
+            record.properties.0 = &record.properties.0[..without_checksum(record)];
+            record
+        })
+    }
+
+    /// Where the log ends after a batch that has its places.
+    pub(super) fn mark(&self) -> Option<Mark> {
+        let Staged { log_offset, len, .. } = *self.records.last()?;
+        let end = log_offset + len as u64;
+        Some(Mark { end, last_record: log_offset, last_ms: self.store_ms })
+    }
+
+    pub(super) fn into_additions(self) -> Option<Additions> {
+        let (mark, Self { records, keys, light, store_ms, .. }) = (self.mark()?, self);
+        let entry = |record: &Staged| Entry {
+            log_offset: record.log_offset,
+            size: record.len as u32,
+            tag_code: record.tag_code.at(store_ms),
+        };
+        let key = |(hash, record): (u32, u32)| Key {
+            hash,
+            log_offset: records[record as usize].log_offset,
+            store_ms,
+        };
+        let (keys, mut in_light) = (keys.into_iter().map(key).collect(), Vec::new());
+        for LightQueues { record, queues, .. } in light {
+            let entry = entry(&records[record]);
+            in_light.extend(queues.into_iter().flatten().map(|queue| (queue, entry, store_ms)));
+        }
+        let in_own = |record: Staged| {
+            let entry = entry(&record);
+            (record.queue, entry, store_ms)
+        };
+        let mut entries: Vec<_> = records.into_iter().map(in_own).collect();
+        entries.append(&mut in_light);
+        Some(Additions { entries, keys, mark })
+    }
+
     /// Keeps only the first `len` records.
     pub fn truncate(&mut self, len: usize) {
         let dropped_bytes: usize = self.records.drain(len..).map(|record| record.len).sum();
@@ -109,9 +157,17 @@ pub struct Place {
     pub log_offset: LogOffset,
 }
 
+/// An offset in the log as a master wrote it in one *term*. After that term the log may have been
+/// cut, and the same offset mean other records.
+#[derive(Debug, Clone, Copy)]
+pub struct Milestone {
+    pub offset: LogOffset,
+    pub(super) term: u64,
+}
+
 /// A batch that has its places, and is safe once the log is committed up to `end`.
 #[derive(Debug)]
 pub struct Appended {
     pub places: Vec<Place>,
-    pub end: LogOffset,
+    pub end: Milestone,
 }

@@ -189,6 +189,7 @@ impl<'a> QueueCheck<'a> {
                     .survey
                     .log
                     .sealed
+                    .load()
                     .last()
                     .is_some_and(|ours| ours.contains(&record.log_offset));
             if java_has_run && first.is_none_or(|first| first.log_offset > record.log_offset) {

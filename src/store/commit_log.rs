@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use arc_swap::ArcSwap;
 use bytes::Buf;
 
 use super::error::ReadError;
@@ -27,10 +28,10 @@ const RESERVE_STEP_BYTES: u64 = 16 << 20;
 #[derive(Debug)]
 pub struct CommitLog {
     pub files: Segments,
-    /// Where records end in a checksum of ours. The last range has no end.
-    pub sealed: Vec<Range<LogOffset>>,
+    /// Where records end in a checksum of ours. On a master the last range has no end.
+    pub sealed: ArcSwap<Vec<Range<LogOffset>>>,
     /// Where a repair took damaged records out.
-    pub set_aside: Vec<Range<LogOffset>>,
+    pub set_aside: ArcSwap<Vec<Range<LogOffset>>>,
     start: AtomicU64,
     /// Up to here the files exist durably.
     prepared: AtomicU64,
@@ -104,11 +105,36 @@ impl CommitLog {
     }
 
     pub fn is_sealed(&self, offset: LogOffset) -> bool {
-        self.sealed.iter().rev().any(|range| range.contains(&offset))
+        self.sealed.load().iter().rev().any(|range| range.contains(&offset))
+    }
+
+    /// Says of the log from `offset` on whether it is sealed. False if that was known.
+    pub fn seal_from(&self, offset: LogOffset, is_sealed: bool) -> bool {
+        let before = self.sealed.load_full();
+        let mut ranges = ranges_below(&before, offset);
+        if is_sealed {
+            let start = ranges.pop_if(|last| last.end == offset).map_or(offset, |last| last.start);
+            ranges.push(start..LogOffset::MAX);
+        }
+        let has_changed = ranges != *before;
+        self.sealed.store(ranges.into());
+        has_changed
+    }
+
+    pub fn note_set_aside(&self, range: Range<LogOffset>) {
+        self.set_aside.store([&self.set_aside.load()[..], &[range]].concat().into());
+    }
+
+    /// Durably removes all from `offset` on.
+    pub fn cut(&self, offset: LogOffset) -> io::Result<()> {
+        self.set_aside.store(ranges_below(&self.set_aside.load(), offset).into());
+        self.prepared.store(0, Release);
+        self.reserved.store(0, Relaxed);
+        self.files.cut(offset)
     }
 
     pub fn is_set_aside(&self, offset: LogOffset) -> bool {
-        self.set_aside.iter().any(|range| range.contains(&offset))
+        self.set_aside.load().iter().any(|range| range.contains(&offset))
     }
 
     /// Checks the record at the start of `bytes`, which were read at `offset`.
@@ -158,4 +184,9 @@ impl CommitLog {
         let bytes = self.record_at(offset, end, Reach::Disk).ok()?;
         Record::parse(&bytes).ok().map(|record| record.store_ms)
     }
+}
+
+fn ranges_below(ranges: &[Range<LogOffset>], end: LogOffset) -> Vec<Range<LogOffset>> {
+    let below = ranges.iter().map(|range| range.start..range.end.min(end));
+    below.filter(|range| !range.is_empty()).collect()
 }

@@ -47,11 +47,13 @@ pub enum AppendError {
     TooManyQueues(#[from] TooManyQueues),
     #[error("{0:?} cannot name a light queue")]
     LightQueueName(String),
-    #[error("the disk is not keeping up: {0} MiB are waiting to be written")]
+    #[error("the disk or a slave is not keeping up: {0} MiB are waiting")]
     Busy(u64),
     /// It passes by itself.
     #[error("{0}")]
     NoRoom(Arc<str>),
+    #[error("this broker is not the master of its group")]
+    NotMaster,
     #[error("the broker is stopping")]
     Closing,
     #[error("the store takes no more writes: {0}")]
@@ -73,6 +75,24 @@ pub enum ReadError {
         "the record at commit log offset {offset} is damaged: {damage}; if this lasts, run `boostermq store repair`"
     )]
     Damaged { offset: LogOffset, damage: Damage },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CopyError {
+    #[error("the master's record at commit log offset {offset} is damaged: {damage}")]
+    Damaged { offset: LogOffset, damage: Damage },
+    #[error(
+        "the master's log has another file size at offset {0}; mappedFileSizeCommitLog must be the same"
+    )]
+    FileSize(LogOffset),
+    #[error("the log cannot be cut at offset {0}, because no record of it ends there")]
+    NoBoundary(LogOffset),
+    #[error(transparent)]
+    Refused(#[from] AppendError),
+    #[error(transparent)]
+    Store(#[from] OpenError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -85,10 +85,10 @@ impl IndexDirectory {
     }
 }
 
-impl KeyIndex {
-    pub fn open(directory: IndexDirectory) -> Result<Self, OpenError> {
+impl Files {
+    fn open(directory: &IndexDirectory, names: Vec<String>) -> Result<Self, OpenError> {
         let (mut files, mut last) = (Files::default(), None);
-        for name in directory.names()? {
+        for name in names {
             let Some(index) = directory.open(&name)? else {
                 directory.remove(&name)?;
                 continue;
@@ -100,7 +100,39 @@ impl KeyIndex {
             last = Some(index);
         }
         files.growing = last.map(GrowingFile::resume).transpose()?;
-        Ok(Self { directory, waiting: Mutex::default(), files: Mutex::new(files) })
+        Ok(files)
+    }
+}
+
+impl KeyIndex {
+    pub fn open(directory: IndexDirectory) -> Result<Self, OpenError> {
+        let files = Mutex::new(Files::open(&directory, directory.names()?)?);
+        Ok(Self { directory, waiting: Mutex::default(), files })
+    }
+
+    /// Durably drops the keys of the records from `offset` on.
+    pub fn cut(
+        &self,
+        offset: LogOffset,
+        store_time: impl Fn(LogOffset) -> Option<EpochMillis>,
+    ) -> Result<(), OpenError> {
+        let files = &mut *self.files.lock();
+        self.waiting.lock().retain(|key| key.log_offset < offset);
+        if files.latest.is_empty() || files.latest.last_offset < offset {
+            return Ok(());
+        }
+        self.commit_growing(files)?;
+        let mut names = files.names.clone();
+        while let Some(name) = names.last() {
+            let index = self.directory.open(name)?;
+            if index.map_or(Ok(false), |index| index.cut(offset, &store_time))? {
+                break;
+            }
+            self.directory.remove(name)?;
+            names.pop();
+        }
+        *files = Files::open(&self.directory, names)?;
+        Ok(())
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
+use super::queue_files::partition_point;
 use crate::clock::EpochMillis;
 use crate::disk::File;
 use crate::message::LogOffset;
@@ -72,6 +73,18 @@ impl Header {
     pub fn is_empty(&self) -> bool {
         self.next_entry <= 1
     }
+
+    fn save(&self, file: &dyn File) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        bytes.put_i64(self.first_ms);
+        bytes.put_i64(self.last_ms);
+        bytes.put_u64(self.first_offset);
+        bytes.put_u64(self.last_offset);
+        bytes.put_u32(self.used_slots);
+        bytes.put_u32(self.next_entry);
+        file.write(0, &bytes)?;
+        file.sync()
+    }
 }
 
 /// A file to search.
@@ -120,6 +133,24 @@ impl IndexFile {
         let (hash, log_offset) = (bytes.get_u32(), bytes.get_u64());
         let store_ms = self.header.first_ms.saturating_add(i64::from(bytes.get_i32()) * 1000);
         (Key { hash, log_offset, store_ms }, bytes.get_u32())
+    }
+
+    /// Makes the header end before the keys from `offset` on, unless that leaves none. The slots
+    /// are walked back when the file is resumed.
+    pub fn cut(
+        mut self,
+        offset: LogOffset,
+        store_time: impl Fn(LogOffset) -> Option<EpochMillis>,
+    ) -> io::Result<bool> {
+        let is_kept = |number| self.entry(number as u32).map(|(key, _)| key.log_offset < offset);
+        self.header.next_entry = partition_point(1..self.header.next_entry.into(), is_kept)? as u32;
+        if self.header.is_empty() {
+            return Ok(false);
+        }
+        let (last, _) = self.entry(self.header.next_entry - 1)?;
+        self.header.last_offset = last.log_offset;
+        self.header.last_ms = store_time(last.log_offset).unwrap_or(last.store_ms);
+        self.header.save(&*self.file).map(|()| true)
     }
 
     /// Walks the chain from `head`, showing `visit` each record that may have `hash` and `times`.
@@ -312,15 +343,7 @@ impl GrowingFile {
             first = end;
         }
         file.sync()?;
-        let mut bytes = Vec::new();
-        bytes.put_i64(header.first_ms);
-        bytes.put_i64(header.last_ms);
-        bytes.put_u64(header.first_offset);
-        bytes.put_u64(header.last_offset);
-        bytes.put_u32(header.used_slots);
-        bytes.put_u32(header.next_entry);
-        file.write(0, &bytes)?;
-        file.sync()?;
+        header.save(&**file)?;
         self.changed_groups.fill(false);
         Ok(())
     }

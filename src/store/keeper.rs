@@ -106,13 +106,12 @@ impl Keeper {
     }
 
     fn round(&self, must_save: bool, last_checkpoint: &mut Instant) -> io::Result<()> {
-        let (log, mark) = (&self.parts.log, self.writer.committed_mark());
-        self.writer.sync(mark.end)?;
+        let (log, (mut checkpoint, mark)) = (&self.parts.log, self.writer.lock_checkpoint()?);
+        let checkpoint = &mut *checkpoint;
         if mark.end % log.files.file_bytes() > log.files.file_bytes() / 2 {
             // So that the writer does not have to wait for it.
             log.prepare(log.files.file_around(mark.end).end)?;
         }
-        let checkpoint = &mut *self.parts.checkpoint.lock();
         self.parts.finish_deletions(checkpoint)?;
         let is_overdue = last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL;
         if is_overdue {

@@ -45,6 +45,8 @@ mod check;
 
 mod room;
 
+mod publisher;
+
 mod batch;
 
 mod writer;
@@ -61,6 +63,10 @@ mod unclaimed;
 
 mod upkeep;
 
+mod following;
+
+mod copier;
+
 use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
@@ -68,10 +74,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use batch::{Appended, Batch, Place};
+pub use batch::{Appended, Batch, Milestone, Place};
 pub use check::{Checked, check, dump};
+pub use copier::Copier;
 pub use dispatch::KeyKind;
-pub use error::{AppendError, OpenError, ReadError, TooManyQueues};
+pub use error::{AppendError, CopyError, OpenError, ReadError, TooManyQueues};
 pub use queue::Queue;
 pub use queue_files::Entry;
 pub use reader::{Found, Limits, Reader};
@@ -256,18 +263,18 @@ impl Store {
 
     /// Ready once the log up to `end` is as safe as the flush mode asks, and readers see it.
     /// Cancel safe.
-    pub async fn committed(&self, end: LogOffset) -> Result<(), AppendError> {
+    pub async fn committed(&self, end: Milestone) -> Result<(), AppendError> {
         self.writer.wait_committed(end).await
     }
 
     /// For a client, who must not wait for a full disk. The records may be stored after all.
-    pub async fn committed_or_refused(&self, end: LogOffset) -> Result<(), AppendError> {
+    pub async fn committed_or_refused(&self, end: Milestone) -> Result<(), AppendError> {
         self.writer.wait_committed_or_short(end).await
     }
 
     /// Makes all that readers can see durable, for state that is about to refer to it. Blocks.
     pub fn sync(&self) -> io::Result<()> {
-        self.writer.sync(self.writer.readable())
+        self.writer.sync()
     }
 
     /// In [`SYNC_TIMES`].
@@ -310,7 +317,7 @@ impl Store {
     }
 
     pub fn log_end(&self) -> LogOffset {
-        self.writer.readable()
+        self.writer.publisher.readable()
     }
 
     pub fn queue(&self, topic: &str, id: QueueId) -> Option<Arc<Queue>> {
@@ -337,10 +344,6 @@ impl Store {
         self.parts.queues.of_topic(topic)
     }
 
-    /// Where the newest committed record starts.
-    pub fn last_record(&self) -> LogOffset {
-        self.writer.committed_mark().last_record
-    }
     /// Clients ask before the first send, so an unknown queue is empty, not an error.
     pub fn bounds(&self, topic: &str, id: QueueId) -> Range<QueueOffset> {
         self.queue(topic, id).map_or(0..0, |queue| queue.bounds())

@@ -71,7 +71,8 @@ impl Parts {
         let (mut next, first_file) =
             (checkpoint.clone(), self.log.files.list()?.first().copied().unwrap_or(0));
         (next.mark, next.log_start, next.is_rebuilding) = (mark, log_start, false);
-        (next.sealed, next.set_aside) = (self.log.sealed.clone(), self.log.set_aside.clone());
+        (next.sealed, next.set_aside) =
+            (self.log.sealed.load().to_vec(), self.log.set_aside.load().to_vec());
         next.last_indexed = last_indexed.map(|(offset, _)| offset);
         next.index_files = self.index.names();
         next.sizes = sizes(&self.config);

@@ -178,6 +178,15 @@ impl Queue {
         partition_point(bounds, is_before)
     }
 
+    pub(super) fn next_offset(&self) -> QueueOffset {
+        self.next.load(Relaxed)
+    }
+
+    /// For a record that was cut before it had its entry.
+    pub(super) fn give_back_offset(&self) {
+        self.next.fetch_sub(1, Relaxed);
+    }
+
     pub(super) fn take_offset(&self) -> QueueOffset {
         let offset = self.next.load(Relaxed);
         self.next.store(offset + 1, Relaxed);
@@ -285,15 +294,40 @@ impl Queue {
     }
 }
 
-/// What only recovery does, before the queue has readers or writers.
+/// What recovery does, and a replica that holds the checkpoint. The queue has no other writer.
 impl Queue {
+    /// Drops the entries from `end` on, but leaves them in the files.
+    pub(super) fn truncate(&self, end: QueueOffset) -> Result<(), ReadError> {
+        let filed = self.filed();
+        let units_end = match end < filed.offsets.end {
+            true => self.files.position(&filed, end, Reach::Disk)?,
+            false => filed.units.end,
+        };
+        let entries = &mut *self.entries.lock();
+        let recent = end.saturating_sub(filed.offsets.end) as usize;
+        entries.recent.truncate(recent);
+        entries.times.truncate(recent);
+        (entries.filed.offsets.end, entries.filed.units.end) =
+            (end.min(filed.offsets.end), units_end);
+        entries.synced = entries.synced.min(Some(units_end));
+        self.move_end(end);
+        self.expiring_until.fetch_min(end, Release);
+        Ok(())
+    }
+
+    fn move_end(&self, end: QueueOffset) {
+        self.end.store(end, Release);
+        self.next.store(end, Relaxed);
+        self.announced_end.store(end, Relaxed);
+    }
+
     pub(super) fn restore(&self, filed: Filed) {
         self.start.store(filed.offsets.start, Release);
-        self.end.store(filed.offsets.end, Release);
-        self.next.store(filed.offsets.end, Relaxed);
-        self.announced_end.store(filed.offsets.end, Relaxed);
+        self.move_end(filed.offsets.end);
         let synced = Some(filed.units.end).filter(|end| *end > 0);
-        *self.entries.lock() = Entries { filed, synced, ..Entries::default() };
+        let entries = &mut *self.entries.lock();
+        *entries =
+            Entries { filed, synced, pushed_bytes: entries.pushed_bytes, ..Entries::default() };
     }
 
     /// Drops every entry, and makes `first` the offset of the next.

@@ -57,7 +57,7 @@ impl Queues {
     pub fn use_batch_layout(&self, topic: &str) -> bool {
         let table = &mut *self.table.write();
         let mut queues = table.topics.get(topic).into_iter().flat_map(HashMap::values);
-        if table.batch_topics.contains(topic) || queues.any(|queue| queue.end() > 0) {
+        if table.batch_topics.contains(topic) || queues.any(|queue| queue.next_offset() > 0) {
             return table.batch_topics.contains(topic);
         }
         table.forget(topic);

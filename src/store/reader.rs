@@ -180,7 +180,7 @@ impl Reader<'_> {
         next: QueueOffset,
         limits: Limits,
     ) -> Result<Found, ReadError> {
-        let (log, log_end) = (&self.parts.log, self.writer.readable());
+        let (log, log_end) = (&self.parts.log, self.writer.publisher.readable());
         let spans = chosen.iter().map(|(_, entry)| entry.span());
         let spans: Vec<_> = spans.take_while(|span| log.could_hold(*span, log_end)).collect();
         let mut found =
@@ -266,13 +266,14 @@ impl Reader<'_> {
 
     /// The record at a log offset, which may be any number that a peer sent.
     pub fn record_at(&self, offset: LogOffset) -> Result<Found, ReadError> {
-        let bytes = self.parts.log.record_at(offset, self.writer.readable(), self.reach)?;
+        let bytes =
+            self.parts.log.record_at(offset, self.writer.publisher.readable(), self.reach)?;
         Ok(Found { bytes, count: 1, ..Found::default() })
     }
 
     /// The records at `spans`, in that order, less any that have expired or been set aside.
     pub fn records_at(&self, spans: &[Span]) -> Result<Found, ReadError> {
-        let (log, log_end) = (&self.parts.log, self.writer.readable());
+        let (log, log_end) = (&self.parts.log, self.writer.publisher.readable());
         let spans: Vec<_> = spans
             .iter()
             .copied()

@@ -88,7 +88,7 @@ pub fn recover(
             rebuild_queues(&parts, &checkpoint, files_end, durable)?
         }
     };
-    parts.log.set_aside = set_aside;
+    parts.log.set_aside.store(set_aside.into());
     // Only now, so that a start that is refused does not make the last stop look unclean.
     ownership.mark_running()?;
 
@@ -98,10 +98,8 @@ pub fn recover(
     }
     let deleted_past_end = checkpoint.deleted_topics.values().any(|offset| *offset > mark.end);
     checkpoint.deleted_topics.values_mut().for_each(|offset| *offset = mark.end.min(*offset));
-    if !parts.log.is_sealed(mark.end) {
-        parts.log.sealed.push(mark.end..LogOffset::MAX);
-    }
-    if !is_resumed || deleted_past_end || !index_is_current {
+    let seals_anew = parts.log.seal_from(mark.end, true);
+    if !is_resumed || seals_anew || deleted_past_end || !index_is_current {
         parts.queues.spill(mark.end, 1)?;
         parts.queues.all().iter().try_for_each(|queue| queue.files.cut(queue.filed().units.end))?;
         if !is_ours && files_end > 0 {

@@ -98,7 +98,7 @@ pub fn repair(
         note_queue_ends(queues, checkpoint, log.start()..LogOffset::MAX)?;
     }
     for (hole, message, _) in holes.iter().filter(|(hole, ..)| hole.held_records) {
-        log.set_aside.push(hole.range.clone());
+        log.note_set_aside(hole.range.clone());
         // Its offset is not given to another message, even if it was the last of its queue.
         if let Some((topic, id, offset)) =
             message.as_ref().filter(|(topic, ..)| !checkpoint.is_deleted(topic, hole.range.start))
@@ -108,7 +108,7 @@ pub fn repair(
             *end = offset.saturating_add(1).max(*end);
         }
     }
-    checkpoint.set_aside.clone_from(&log.set_aside);
+    checkpoint.set_aside.clone_from(&log.set_aside.load());
     ownership.mark_running()?;
     begin_rebuild(&config, &disk, checkpoint, *durable)?;
     for (Hole { range, damage, held_records }, message, last_ms) in holes {

@@ -8,14 +8,15 @@ use std::sync::Arc;
 
 use super::checkpoint::{Checkpoint, Mark};
 use super::dispatch::Dispatch;
-use super::error::OpenError;
+use super::error::{OpenError, TooManyQueues};
 use super::parts::Parts;
 use super::queue::Queue;
 use super::queue_files::Entry;
+use super::queues::Queues;
 use super::scan::{Hole, Item, scan};
 use super::segments::Reach;
 use crate::message::record::{MIN_LEN, sys_flag};
-use crate::message::{LogOffset, QueueOffset, Record};
+use crate::message::{LogOffset, QueueId, QueueOffset, Record};
 
 /// The topic of the record that a repair writes over a hole. No broker gives it a queue entry.
 pub const FILLER_TOPIC: &str = "_";
@@ -32,13 +33,39 @@ pub struct Replay<'a> {
     pub set_aside: Vec<Range<LogOffset>>,
     /// Each with whether some queue has an entry for it.
     holes: Vec<(Hole, bool)>,
-    /// Most records go where one of the last few went.
-    recent_queues: [Option<Arc<Queue>>; 64],
+    recent_queues: RecentQueues,
+}
+
+/// Most records go where one of the last few went.
+pub struct RecentQueues([Option<Arc<Queue>>; 64]);
+
+impl Default for RecentQueues {
+    fn default() -> Self {
+        Self([const { None }; 64])
+    }
+}
+
+impl RecentQueues {
+    pub fn get(
+        &mut self,
+        queues: &Queues,
+        topic: &str,
+        id: QueueId,
+    ) -> Result<Arc<Queue>, TooManyQueues> {
+        let slot = &mut self.0[id as usize % 64];
+        let is_it = |queue: &Arc<Queue>| {
+            queue.id() == id && **queue.topic() == *topic && !queue.is_deleted()
+        };
+        let queue =
+            slot.take().filter(is_it).map_or_else(|| queues.get_or_create(topic, id), Ok)?;
+        Ok(Arc::clone(slot.insert(queue)))
+    }
 }
 
 impl<'a> Replay<'a> {
     pub fn new(parts: &'a Parts, checkpoint: &'a Checkpoint, mark: Mark) -> Self {
-        let (set_aside, recent_queues) = (parts.log.set_aside.clone(), [const { None }; 64]);
+        let (set_aside, recent_queues) =
+            (parts.log.set_aside.load().to_vec(), RecentQueues::default());
         Self {
             parts,
             checkpoint,
@@ -130,14 +157,8 @@ impl<'a> Replay<'a> {
             if self.checkpoint.is_deleted(topic, entry.log_offset) {
                 continue;
             }
-            let slot = id as usize % self.recent_queues.len();
-            let queue = match self.recent_queues[slot]
-                .take()
-                .filter(|queue| queue.id() == id && **queue.topic() == *topic)
-            {
-                Some(queue) => queue,
-                None => self.parts.queues.get_or_create(topic, id).map_err(io::Error::other)?,
-            };
+            let queue =
+                self.recent_queues.get(&self.parts.queues, topic, id).map_err(io::Error::other)?;
             if offsets.start == 0 && queue.end() > 0 {
                 // The topic was deleted and made anew.
                 queue.restart_at(0)?;
@@ -148,7 +169,6 @@ impl<'a> Replay<'a> {
                 }
             }
             offsets.for_each(|_| push(&queue, entry, record.store_ms));
-            self.recent_queues[slot] = Some(queue);
         }
         Ok(())
     }

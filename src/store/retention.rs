@@ -27,7 +27,7 @@ impl Retention<'_> {
         let (log, config) = (&self.parts.log, *self.parts.retention.lock());
         let spaces = Spaces::measure(&self.parts.config, &*self.parts.disk)?;
         let is_past = |percent| spaces.bytes_until(percent) < 0;
-        let last_file = log.files.file_around(self.writer.committed_mark().last_record).start;
+        let last_file = log.files.file_around(self.writer.publisher.mark().last_record).start;
         let mut goal = log.start();
         if config.force_percent.is_some_and(is_past) && goal < last_file {
             goal += log.files.file_bytes();
@@ -35,7 +35,7 @@ impl Retention<'_> {
         if now
             || config.hours.contains(jiff::ZonedDateTime::now().hour())
             || is_past(config.delete_percent.min(config.refuse_percent))
-            || self.writer.room.end() <= self.writer.committed()
+            || self.writer.room.end() <= self.writer.written()
         {
             let expired_ms = now_ms().saturating_sub(config.age.as_millis() as i64);
             while goal < last_file && log.files.modified(goal)? <= expired_ms {
@@ -56,9 +56,7 @@ impl Retention<'_> {
             return Ok(());
         }
         // The copies must be durable, and the files that go must not be needed for a replay.
-        let mark = self.writer.committed_mark();
-        self.writer.sync(mark.end)?;
-        let mut checkpoint = self.parts.checkpoint.lock();
+        let (mut checkpoint, mark) = self.writer.lock_checkpoint()?;
         if checkpoint.mark.last_record < start {
             match self.parts.save_checkpoint(&mut checkpoint, mark) {
                 // On a full disk, deleting what can be deleted without it makes room for it.
@@ -103,7 +101,7 @@ impl Retention<'_> {
             .save_checkpoint(checkpoint, mark)
             .inspect_err(|error| self.writer.fail_unless_short(error))?;
         queues.all().iter().try_for_each(|queue| queue.remove_expired_files())?;
-        if log.sealed.last().is_some_and(|ours| ours.contains(&log.start())) {
+        if log.sealed.load().last().is_some_and(|ours| ours.contains(&log.start())) {
             disk.remove(&config.root.join(EXTENSION_DIRECTORY))?;
         }
         index.remove_forgotten()

@@ -14,7 +14,7 @@ const READ_BYTES: usize = 1 << 20;
 /// The unit in which a device writes or does not write.
 const SECTOR_BYTES: u64 = 512;
 /// Longer than any record that a frame can bring.
-const MAX_RECORD_BYTES: u64 = 17 << 20;
+pub const MAX_RECORD_BYTES: u64 = 17 << 20;
 
 pub enum Item<'a> {
     Record(Record<'a>),

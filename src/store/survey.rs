@@ -88,8 +88,8 @@ impl Survey {
             return Err(OpenError::MissingLogFile(self.files_end));
         }
         self.durable = self.durable.max(self.checkpoint.mark.end);
-        self.log.sealed.clone_from(&self.checkpoint.sealed);
-        self.log.set_aside.clone_from(&self.checkpoint.set_aside);
+        self.log.sealed.store(self.checkpoint.sealed.clone().into());
+        self.log.set_aside.store(self.checkpoint.set_aside.clone().into());
         Ok(())
     }
 
@@ -98,10 +98,9 @@ impl Survey {
         // The log up to our last checkpoint is still ours, unless Java has cut into it.
         let mark = checkpoint.mark;
         if log.store_time(mark.last_record, *files_end) == Some(mark.last_ms) {
-            log.sealed
-                .extend(checkpoint.sealed.iter().map(|range| range.start..range.end.min(mark.end)));
-            log.sealed.retain(|range| !range.is_empty());
-            log.set_aside.clone_from(&checkpoint.set_aside);
+            log.sealed.store(checkpoint.sealed.clone().into());
+            log.seal_from(mark.end, false);
+            log.set_aside.store(checkpoint.set_aside.clone().into());
             self.durable = self.durable.max(mark.end);
         } else if mark.end > 0 {
             checkpoint.deleted_topics.clear();

@@ -3,9 +3,9 @@
 //!
 //! There is no timer: a group commit is whatever arrived during the one before.
 //!
-//! Invariant: `committed` passes a record only after its queue entry and keys are published, and
-//! in `SYNC_FLUSH` only after it is durable. A write that lacks space or descriptors is tried
-//! again, while appends are refused. After any other failure `committed` never moves again.
+//! Invariant: replicas and readers see a record only once it is *written*, which in `SYNC_FLUSH`
+//! means durable. A write that lacks space or descriptors is tried again, while appends are
+//! refused. After any other failure nothing is written again.
 
 use std::io::{self, IoSlice};
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -13,15 +13,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use tokio::sync::Notify;
 
-use super::batch::{Appended, Batch, Place, Staged};
-use super::checkpoint::Mark;
+use super::batch::{Appended, Batch, Milestone, Place};
+use super::checkpoint::{Checkpoint, Mark};
 use super::error::AppendError;
-use super::index_file::Key;
 use super::parts::Parts;
-use super::queue_files::Entry;
+use super::publisher::{Additions, Publisher};
 use super::room::{Room, Spaces};
 use crate::clock::{EpochMillis, now_ms};
 use crate::config::FlushMode;
@@ -29,10 +28,10 @@ use crate::disk::is_shortage;
 use crate::message::{LogOffset, record};
 use crate::metrics::{Buckets, Histogram};
 
-/// Sends are refused while this much waits to be written.
+/// Sends are refused while this much waits to be written or confirmed.
 const MAX_UNWRITTEN_BYTES: u64 = 64 << 20;
 /// In `ASYNC_FLUSH`, writing waits while this much is not yet synced.
-const MAX_UNSYNCED_BYTES: u64 = 512 << 20;
+pub const MAX_UNSYNCED_BYTES: u64 = 512 << 20;
 /// Linux takes no more in one `pwritev`.
 const MAX_WRITE_PARTS: usize = 1024;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
@@ -56,10 +55,15 @@ pub struct Writer {
     /// An append wakes a task. In `ASYNC_FLUSH` that is the writer; in `SYNC_FLUSH` it wakes a thread.
     work_for_thread: Condvar,
     work_for_task: Notify,
-    readable: AtomicU64,
-    committed: AtomicU64,
-    committed_mark: Mutex<Mark>,
+    pub publisher: Publisher,
+    written: AtomicU64,
+    written_mark: Mutex<Mark>,
+    pub grew: Notify,
     durable: AtomicU64,
+    /// Rises when a master resigns, and when the log is cut.
+    term: AtomicU64,
+    /// Keeps a sync that began before a cut from vouching for what is written after it.
+    cutting: RwLock<()>,
     pub room: Room,
     pub sync_times: Mutex<Histogram<10>>,
     failure: OnceLock<Arc<str>>,
@@ -74,6 +78,7 @@ struct Tail {
     last_ms: EpochMillis,
     unwritten: Vec<Batch>,
     closing: bool,
+    is_following: bool,
     /// Why the writer is stalled.
     shortage: Option<Arc<str>>,
 }
@@ -81,13 +86,16 @@ struct Tail {
 impl Writer {
     pub fn new(parts: Arc<Parts>, mark: Mark) -> Self {
         Self {
+            publisher: Publisher::new(Arc::clone(&parts), mark),
             parts,
             tail: Mutex::new(Tail { end: mark.end, last_ms: mark.last_ms, ..Tail::default() }),
             work_for_thread: Condvar::new(),
             work_for_task: Notify::new(),
-            readable: mark.end.into(),
-            committed: mark.end.into(),
-            committed_mark: Mutex::new(mark),
+            written: mark.end.into(),
+            written_mark: Mutex::new(mark),
+            grew: Notify::new(),
+            term: AtomicU64::new(0),
+            cutting: RwLock::new(()),
             durable: mark.end.into(),
             room: Room::default(),
             sync_times: Mutex::default(),
@@ -105,13 +113,16 @@ impl Writer {
         if tail.closing {
             return Err(AppendError::Closing);
         }
+        if tail.is_following {
+            return Err(AppendError::NotMaster);
+        }
         if let Some(cause) = &tail.shortage {
             return Err(AppendError::NoRoom(Arc::clone(cause)));
         }
         if author == Author::Producer && tail.end + batch.bytes.len() as u64 > self.room.end() {
             return Err(AppendError::NoRoom(self.room.refusal()));
         }
-        let waiting_bytes = tail.end - self.committed();
+        let waiting_bytes = tail.end - self.publisher.committed();
         if waiting_bytes > MAX_UNWRITTEN_BYTES {
             return Err(AppendError::Busy(waiting_bytes >> 20));
         }
@@ -143,7 +154,8 @@ impl Writer {
             tail.end = staged.log_offset + staged.len as u64;
             places.push(place);
         }
-        let (end, was_idle) = (tail.end, tail.unwritten.is_empty());
+        let end = Milestone { offset: tail.end, term: self.term.load(Acquire) };
+        let was_idle = tail.unwritten.is_empty();
         tail.unwritten.push(batch);
         drop(tail);
         if was_idle {
@@ -158,33 +170,40 @@ impl Writer {
         action(tail.end)
     }
 
-    pub fn readable(&self) -> LogOffset {
-        self.readable.load(Acquire)
+    pub fn written(&self) -> LogOffset {
+        self.written.load(Acquire)
     }
 
-    pub fn committed(&self) -> LogOffset {
-        self.committed.load(Acquire)
-    }
-
-    pub fn committed_mark(&self) -> Mark {
-        *self.committed_mark.lock()
+    pub fn written_mark(&self) -> Mark {
+        *self.written_mark.lock()
     }
 
     /// Cancel safe.
-    pub async fn wait_committed(&self, end: LogOffset) -> Result<(), AppendError> {
-        self.wait_until(|| self.committed() >= end).await
+    pub async fn wait_committed(&self, end: Milestone) -> Result<(), AppendError> {
+        self.wait_committed_or(end, || false).await.map(drop)
     }
 
     /// Like [`Writer::wait_committed`], but does not sit out a shortage. The records may still be
     /// stored after it.
-    pub async fn wait_committed_or_short(&self, end: LogOffset) -> Result<(), AppendError> {
-        let shortage =
-            || self.is_short.load(Acquire).then(|| self.tail.lock().shortage.clone()).flatten();
-        self.wait_until(|| self.committed() >= end || self.is_short.load(Acquire)).await?;
-        if self.committed() >= end {
+    pub async fn wait_committed_or_short(&self, end: Milestone) -> Result<(), AppendError> {
+        if self.wait_committed_or(end, || self.is_short.load(Acquire)).await? {
             return Ok(());
         }
-        Err(AppendError::NoRoom(shortage().unwrap_or_else(|| self.room.refusal())))
+        let shortage = self.tail.lock().shortage.clone();
+        Err(AppendError::NoRoom(shortage.unwrap_or_else(|| self.room.refusal())))
+    }
+
+    async fn wait_committed_or(
+        &self,
+        end: Milestone,
+        gives_up: impl Fn() -> bool,
+    ) -> Result<bool, AppendError> {
+        let is_committed = || self.publisher.committed() >= end.offset;
+        let is_void = || self.term.load(Acquire) != end.term;
+        self.wait_until(|| is_committed() || is_void() || gives_up()).await?;
+        // In this order, so that it is the records of this term which were seen committed.
+        let is_committed = is_committed();
+        if is_void() { Err(AppendError::NotMaster) } else { Ok(is_committed) }
     }
 
     async fn wait_until(&self, is_reached: impl Fn() -> bool) -> Result<(), AppendError> {
@@ -224,7 +243,7 @@ impl Writer {
 
     pub fn measure_room(&self) -> io::Result<()> {
         // Taken first, so that what is written meanwhile errs on the safe side.
-        let (written, reserved) = (self.committed(), self.parts.log.reserved());
+        let (written, reserved) = (self.written(), self.parts.log.reserved());
         let spaces = Spaces::measure(&self.parts.config, &*self.parts.disk)?;
         self.room.update(spaces, self.parts.retention.lock().refuse_percent, written, reserved);
         Ok(())
@@ -234,8 +253,25 @@ impl Writer {
         self.durable.load(Acquire)
     }
 
-    /// Makes the log durable up to `end`, which must be written already. Blocks.
-    pub fn sync(&self, end: LogOffset) -> io::Result<()> {
+    /// Makes all that is written durable. Blocks.
+    pub fn sync(&self) -> io::Result<()> {
+        let _no_cut = self.cutting.read();
+        self.sync_until(self.written())
+    }
+
+    /// The checkpoint, locked, with a published and durable mark to move it to. Blocks.
+    pub fn lock_checkpoint(&self) -> io::Result<(MutexGuard<'_, Checkpoint>, Mark)> {
+        loop {
+            let (term, mark) = (self.term.load(Acquire), self.publisher.mark());
+            self.sync()?;
+            let checkpoint = self.parts.checkpoint.lock();
+            if self.term.load(Acquire) == term {
+                return Ok((checkpoint, mark));
+            }
+        }
+    }
+
+    fn sync_until(&self, end: LogOffset) -> io::Result<()> {
         let unsynced = self.durable.load(Acquire)..end;
         if unsynced.is_empty() {
             return Ok(());
@@ -263,8 +299,8 @@ impl Writer {
         self.work_for_thread.notify_one();
     }
 
-    /// The writer in `SYNC_FLUSH`. Calls `committed` after each group.
-    pub fn run_thread(&self, committed: impl Fn(LogOffset)) {
+    /// The writer in `SYNC_FLUSH`. Calls `grew` after each group.
+    pub fn run_thread(&self, grew: impl Fn(LogOffset)) {
         let mut batches = Vec::new();
         loop {
             let mut tail = self.tail.lock();
@@ -278,7 +314,7 @@ impl Writer {
             while !self.commit(&mut batches) {
                 std::thread::sleep(SHORTAGE_PAUSE);
             }
-            committed(self.committed());
+            grew(self.written());
         }
     }
 
@@ -292,7 +328,7 @@ impl Writer {
     }
     /// The writer in `ASYNC_FLUSH`. A write to the page cache takes less time than handing it to
     /// another thread, so it runs among the connections, and takes at most one worker from them.
-    pub async fn run_task(&self, committed: impl Fn(LogOffset)) {
+    pub async fn run_task(&self, grew: impl Fn(LogOffset)) {
         let mut batches = Vec::new();
         loop {
             let closing = {
@@ -306,10 +342,10 @@ impl Writer {
             if closing {
                 return;
             }
-            committed(self.committed());
+            grew(self.written());
             let _ = self
                 .wait_until(|| {
-                    self.committed().saturating_sub(self.durable.load(Acquire)) < MAX_UNSYNCED_BYTES
+                    self.written().saturating_sub(self.durable.load(Acquire)) < MAX_UNSYNCED_BYTES
                 })
                 .await;
             self.work_for_task.notified().await;
@@ -318,24 +354,13 @@ impl Writer {
 
     /// False if a shortage has left the batches for another try.
     fn commit(&self, batches: &mut Vec<Batch>) -> bool {
-        let last =
-            batches.iter().rev().find_map(|batch| Some((batch.records.last()?, batch.store_ms)));
-        if let Some((record, last_ms)) = last
+        if let Some(mark) = batches.iter().rev().find_map(Batch::mark)
             && self.check_health().is_ok()
         {
-            let mark = Mark {
-                end: record.log_offset + record.len as u64,
-                last_record: record.log_offset,
-                last_ms,
-            };
-            let stored = self.write(batches).and_then(|()| match self.parts.config.flush {
-                FlushMode::Sync => self.sync(mark.end),
-                FlushMode::Async => Ok(()),
-            });
-            match stored {
+            match self.write(batches).and_then(|()| self.flush(mark.end)) {
                 Ok(()) => {
                     self.note_shortage(None);
-                    self.publish(batches, mark);
+                    self.hand_on(mark, batches.drain(..).filter_map(Batch::into_additions));
                 }
                 Err(error) if is_shortage(&error) && !self.gives_up.load(Acquire) => {
                     self.note_shortage(Some(&error));
@@ -365,7 +390,7 @@ impl Writer {
     fn write(&self, batches: &[Batch]) -> io::Result<()> {
         let log = &self.parts.log;
         let (mut start, mut parts) =
-            (self.committed(), Vec::with_capacity(batches.len().min(MAX_WRITE_PARTS)));
+            (self.written(), Vec::with_capacity(batches.len().min(MAX_WRITE_PARTS)));
         let mut end = start;
         for batch in batches {
             let mut bytes = &batch.bytes[..];
@@ -393,38 +418,62 @@ impl Writer {
         log.write(start, &mut parts, self.room.end())
     }
 
-    fn publish(&self, batches: &[Batch], mark: Mark) {
-        // Before the entries, so that whoever finds one may read its record.
-        self.readable.store(mark.end, Release);
-        for Batch { records, keys, light, store_ms, .. } in batches {
-            let entry = |record: &Staged| Entry {
-                log_offset: record.log_offset,
-                size: record.len as u32,
-                tag_code: record.tag_code.at(*store_ms),
-            };
-            records.iter().for_each(|record| record.queue.push(entry(record), *store_ms));
-            for light in light {
-                light
-                    .queues
-                    .iter()
-                    .flatten()
-                    .for_each(|queue| queue.push(entry(&records[light.record]), *store_ms));
-            }
-            let key = |&(hash, record): &(u32, u32)| Key {
-                hash,
-                log_offset: records[record as usize].log_offset,
-                store_ms: *store_ms,
-            };
-            self.parts.index.add(keys.iter().map(key));
+    /// Makes the log up to `end` as safe as the flush mode asks.
+    pub fn flush(&self, end: LogOffset) -> io::Result<()> {
+        if self.parts.config.flush == FlushMode::Sync { self.sync_until(end) } else { Ok(()) }
+    }
+
+    /// Offers what is flushed up to `mark` to replicas and readers.
+    pub fn hand_on(&self, mark: Mark, additions: impl Iterator<Item = Additions>) {
+        *self.written_mark.lock() = mark;
+        self.written.store(mark.end, Release);
+        if self.publisher.offer(additions) {
+            self.progressed.notify_waiters();
         }
-        *self.committed_mark.lock() = mark;
-        self.committed.store(mark.end, Release);
-        batches.iter().flat_map(|batch| &batch.records).for_each(|record| record.queue.announce());
-        batches
-            .iter()
-            .flat_map(|batch| &batch.light)
-            .flat_map(|light| light.queues.iter().flatten())
-            .for_each(|queue| queue.announce());
+        self.grew.notify_waiters();
+    }
+}
+
+/// What a change of role asks of the writer.
+impl Writer {
+    pub fn confirm(&self, limit: LogOffset) {
+        if self.publisher.confirm(limit) {
+            self.progressed.notify_waiters();
+        }
+    }
+
+    /// Refuses appends, and fails every wait for the earlier ones.
+    pub fn resign(&self) {
+        let mut tail = self.tail.lock();
+        tail.is_following = true;
+        self.term.fetch_add(1, Release);
+        drop(tail);
         self.progressed.notify_waiters();
+    }
+
+    /// Whether all that was appended is written, or never will be.
+    pub fn is_idle(&self) -> bool {
+        self.tail.lock().end <= self.written() || self.check_health().is_err()
+    }
+
+    pub fn take_appends(&self) {
+        self.tail.lock().is_following = false;
+    }
+
+    /// For a writer that is idle, whose log has grown by other means.
+    pub fn move_tail(&self, mark: Mark) {
+        let mut tail = self.tail.lock();
+        (tail.end, tail.last_ms) = (mark.end, mark.last_ms);
+    }
+
+    /// For a writer that is idle, whose log now ends at the durable `mark`. The caller holds the
+    /// checkpoint.
+    pub fn restart_at(&self, mark: Mark) {
+        let _no_sync = self.cutting.write();
+        self.term.fetch_add(1, Release);
+        self.move_tail(mark);
+        *self.written_mark.lock() = mark;
+        self.written.store(mark.end, Release);
+        self.durable.store(mark.end, Release);
     }
 }

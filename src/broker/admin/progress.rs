@@ -162,10 +162,6 @@ impl Progress {
         Ok(Frame::success().with_json(&TopicList { broker_addr, topic_list })?.into())
     }
 
-    pub fn all_offsets(self: &Arc<Self>) -> Answer {
-        off_the_workers(self, |this| Frame::success().with_json(&this.offsets.all()))
-    }
-
     /// The lowest offset in each queue, or Java's "none" where the compared group is below even that.
     pub fn slowest_offsets(&self, request: GetSlowestOffsets<'_>) -> Result<Answer, Refusal> {
         let GetSlowestOffsets { topic, ignored_groups, compared_group } = request;

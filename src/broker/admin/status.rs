@@ -6,14 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde_json::json;
-use tokio::sync::watch;
-
 use super::off_the_workers;
 use crate::broker::delay::Cursors;
 use crate::broker::deliveries::Tally;
 use crate::broker::rates::{Period, Rates, Sums, Totals};
-use crate::broker::timer::TimerStatus;
+use crate::broker::timer::Board;
 use crate::broker::timings::{BOUNDS_MS, Buckets, percentile_ms};
 use crate::clock::{EpochMillis, now_ms};
 use crate::disk::Table;
@@ -45,7 +42,7 @@ pub struct Status {
     pub store: Arc<Store>,
     pub rates: Arc<Rates>,
     pub delay_cursors: Arc<Table<Cursors>>,
-    pub timers: watch::Receiver<TimerStatus>,
+    pub timers: Arc<Board>,
     pub cluster: String,
     pub log_directories: Vec<PathBuf>,
     pub started_ms: EpochMillis,
@@ -181,7 +178,7 @@ impl Status {
             let end = self.store.bounds(SCHEDULE_TOPIC, level.saturating_sub(1)).end;
             figures.put(format!("scheduleMessageOffset_{level}"), format_args!("{cursor},{end}"));
         }
-        let (timers, recent) = (*self.timers.borrow(), self.rates.sums_over(10));
+        let (timers, recent) = (self.timers.status(), self.rates.sums_over(10));
         let unfiled = self.store.bounds(TIMER_TOPIC, 0).end.saturating_sub(timers.next_record);
         let behind_ms = if timers.waiting == 0 { 0 } else { now_ms() - timers.first_unfired };
         figures.put("timerReadBehind", behind_ms.max(0) / 1000);
@@ -223,21 +220,6 @@ impl Status {
         let [stats_minute, stats_hour, stats_day] =
             [Period::Minute, Period::Hour, Period::Day].map(over);
         Ok(Frame::success().with_json(&StatsData { stats_day, stats_hour, stats_minute })?.into())
-    }
-
-    pub fn delay_offsets(&self) -> Result<Answer, Refusal> {
-        Ok(Frame::success().with_json(&*self.delay_cursors.read())?.into())
-    }
-
-    /// A master without slaves.
-    pub fn replication(&self) -> Result<Answer, Refusal> {
-        let status = json!({
-            "haConnectionInfo": [],
-            "inSyncSlaveNums": 0,
-            "master": true,
-            "masterCommitLogMaxOffset": self.store.log_end(),
-        });
-        Ok(Frame::success().with_json(&status)?.into())
     }
 }
 

@@ -5,6 +5,7 @@
 mod groups;
 mod lag;
 mod parked;
+mod replicas;
 mod storage;
 mod traffic;
 
@@ -15,12 +16,14 @@ use std::sync::Arc;
 pub use self::groups::GroupMetrics;
 pub use self::lag::LagMetrics;
 pub use self::parked::ParkedMetrics;
+pub use self::replicas::ReplicaMetrics;
 pub use self::storage::StorageMetrics;
 pub use self::traffic::TrafficMetrics;
 use super::topics::Topics;
 use crate::clock::{EpochMillis, now_ms};
 use crate::config::BrokerConfig;
-use crate::message::{QueueOffset, names};
+use crate::message::QueueOffset;
+use crate::message::names::origin_of;
 use crate::metrics::{Labels, Observed, labels, render};
 use crate::store::{Queue, Store};
 
@@ -29,6 +32,7 @@ pub struct Metrics {
     pub groups: GroupMetrics,
     pub lag: LagMetrics,
     pub parked: ParkedMetrics,
+    pub replicas: ReplicaMetrics,
     pub storage: StorageMetrics,
 }
 
@@ -63,13 +67,14 @@ impl Observed for Monitor {
     fn metrics(self: Arc<Self>) -> Result<String, fmt::Error> {
         let this = Arc::clone(&self);
         render(&self.common_labels, self.max_series, move |page| {
-            let Metrics { traffic, groups, lag, parked, storage } = &this.metrics;
+            let Metrics { traffic, groups, lag, parked, replicas, storage } = &this.metrics;
             page.single(
                 "boostermq_registered",
                 "1 if a nameserver knows this broker, or none is set",
                 (this.is_registered)().into(),
             )?;
             storage.write(page)?;
+            replicas.write(page)?;
             traffic.write(page)?;
             groups.write(page)?;
             lag.write(page)?;
@@ -101,11 +106,6 @@ fn pair_labels(topics: &Topics, group: &str, topic: &str) -> Labels {
 fn in_store(mut own: Labels) -> Labels {
     own.extend(labels([("storage_type", &"local"), ("storage_medium", &"disk")]));
     own
-}
-
-/// The topic whose popped messages come back to `group` through `topic`, if that is such a one.
-fn origin_of<'a>(topic: &'a str, group: &str) -> Option<&'a str> {
-    topic.strip_prefix(names::RETRY_PREFIX)?.strip_prefix(group)?.strip_prefix(['_', '+'])
 }
 
 fn millis_since(time: EpochMillis) -> u64 {

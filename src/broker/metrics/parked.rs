@@ -3,10 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::sync::watch;
-
 use super::{age_ms, in_store, millis_since, topic_exists};
-use crate::broker::timer::{self, DELAYS, LATENESS, TimerStatus, topic_hash};
+use crate::broker::timer::{self, DELAYS, LATENESS};
 use crate::broker::topics::Topics;
 use crate::broker::transaction::{COMMIT_TIMES, Transactions};
 use crate::clock::now_ms;
@@ -21,8 +19,7 @@ pub struct ParkedMetrics {
     pub store: Arc<Store>,
     pub topics: Arc<Topics>,
     pub transactions: Arc<Transactions>,
-    pub timer_status: watch::Receiver<TimerStatus>,
-    pub timers: Arc<timer::Census>,
+    pub timers: Arc<timer::Board>,
 }
 
 fn of_topic(topic: &str) -> Labels {
@@ -66,7 +63,7 @@ impl ParkedMetrics {
     }
 
     fn of_timers_by_topic(&self, page: &mut Page<'_>) -> fmt::Result {
-        let counts = self.timers.topics.read(|topic| topic_exists(&self.topics, topic));
+        let counts = self.timers.census.topics.read(|topic| topic_exists(&self.topics, topic));
         let counts = counts.iter().map(|(topic, timers)| (in_store(of_topic(topic)), timers));
         page.gauge(
             "rocketmq_timing_messages",
@@ -92,20 +89,14 @@ impl ParkedMetrics {
     }
 
     fn waiting_timers(&self) -> Vec<(Labels, u64)> {
-        let (mut by_hash, mut named) = (self.timers.waiting_by_topic(), Vec::new());
-        if !by_hash.is_empty() {
-            for topic in self.topics.all().topic_config_table.keys() {
-                let count = by_hash.remove(&topic_hash(topic.as_bytes()));
-                named.extend(count.map(|count| (in_store(of_topic(topic)), count)));
-            }
-        }
-        // Those whose topics have been deleted.
-        named.extend(by_hash.into_values().map(|count| (of_topic(OVERFLOW), count)));
-        named
+        let labelled = |(topic, count): (Option<String>, u64)| {
+            (topic.map_or_else(|| of_topic(OVERFLOW), |topic| in_store(of_topic(&topic))), count)
+        };
+        self.timers.census.waiting_by_topic(&self.topics).into_iter().map(labelled).collect()
     }
 
     fn of_all_timers(&self, page: &mut Page<'_>) -> fmt::Result {
-        let (status, waiting) = (*self.timer_status.borrow(), self.timers.waiting_within(..));
+        let (status, waiting) = (self.timers.status(), self.timers.census.waiting_within(..));
         let queue = self.store.queue(TIMER_TOPIC, 0);
         let mut gauge =
             |name, help, value| page.gauge(name, help, [(in_store(Labels::new()), value)]);
@@ -129,7 +120,7 @@ impl ParkedMetrics {
         let snapshot = SNAPSHOT_BOUNDS.array_windows().map(|&[from, to]| {
             // The slot that is firing began before now.
             let start = if from == 0 { i64::MIN } else { now + 1000 * from };
-            let count = self.timers.waiting_within(start..now + 1000 * to);
+            let count = self.timers.census.waiting_within(start..now + 1000 * to);
             (in_store(labels([("timer_bound_s", &to)])), count)
         });
         page.gauge(
@@ -137,7 +128,7 @@ impl ParkedMetrics {
             "Timers that are due within this many seconds, and not within the bound before",
             snapshot,
         )?;
-        let lateness = *self.timers.lateness.lock();
+        let lateness = *self.timers.census.lateness.lock();
         page.histogram(
             "boostermq_timer_lateness_milliseconds",
             "Time from when a timer is due until consumers can read it",

@@ -21,7 +21,7 @@ use crate::remoting::Answer;
 
 const MAX_SETTINGS_PER_TOPIC: usize = 10_000;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ModeTable {
     /// By topic, then group.

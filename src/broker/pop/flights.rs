@@ -87,6 +87,8 @@ pub struct JournalWork {
 
 #[derive(Debug, Default)]
 struct State {
+    /// What was popped before this is known only from the journal.
+    started_ms: EpochMillis,
     lanes: HashMap<LaneId, LaneState>,
     by_serial: HashMap<u64, LaneId>,
     next_serial: u64,
@@ -101,7 +103,6 @@ struct State {
 #[derive(Debug)]
 pub struct Flights {
     offsets: Arc<Offsets>,
-    started_ms: EpochMillis,
     state: Mutex<State>,
     /// There is work, or an earlier deadline.
     pub stirred: Notify,
@@ -112,8 +113,15 @@ pub struct Flights {
 pub struct NotInFlight;
 
 impl Flights {
-    pub fn new(offsets: Arc<Offsets>, started_ms: EpochMillis) -> Arc<Self> {
-        Arc::new(Self { offsets, started_ms, state: Mutex::default(), stirred: Notify::new() })
+    pub fn new(offsets: Arc<Offsets>) -> Arc<Self> {
+        Arc::new(Self { offsets, state: Mutex::default(), stirred: Notify::new() })
+    }
+
+    /// Forgets all that is in flight, as a restart would.
+    pub fn restart(&self, now: EpochMillis) {
+        let state = &mut *self.state.lock();
+        state.keeping.iter().for_each(|queue| queue.keep_from(QueueOffset::MAX));
+        *state = State { started_ms: now, ..State::default() };
     }
 
     /// Where the lane's next pop starts; `None` for a group that is new to the queue.
@@ -197,7 +205,7 @@ impl Flights {
             .map(|known| known.next)
             .or_else(|| lane.stored_offset(&self.offsets))
             .is_some_and(|next| offset < next);
-        let is_good = handle.pop_ms >= self.started_ms && now < handle.visible_at();
+        let is_good = handle.pop_ms >= state.started_ms && now < handle.visible_at();
         (was_popped && is_good && known.is_none_or(|known| !known.hastened.contains_key(&offset)))
             .then_some(())
             .ok_or(NotInFlight)
@@ -310,14 +318,15 @@ impl Flights {
             .is_some_and(|flight| flight.receipt.pop_ms == pop_ms)
     }
 
-    /// Ends the hold of each pop that is all acknowledged, or old at `now`.
-    pub fn journal_work(&self, now: EpochMillis) -> JournalWork {
+    /// Ends the hold of each pop that is all acknowledged, or old at `now`. Without a time there is
+    /// no journal, and only acks end a hold.
+    pub fn journal_work(&self, now: Option<EpochMillis>) -> JournalWork {
         let State { lanes, busy, work, .. } = &mut *self.state.lock();
         for id in busy.iter() {
             let Some(known) = lanes.get_mut(id) else { continue };
             let mut passed = None;
             while let Some((since, range)) = known.held.front().cloned() {
-                let is_young = (since..since + HOLD_MS).contains(&now);
+                let is_young = now.is_none_or(|now| (since..since + HOLD_MS).contains(&now));
                 if is_young
                     && known.flights.range(range.clone()).any(|(_, flight)| !flight.is_journaled)
                 {

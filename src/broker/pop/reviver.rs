@@ -45,19 +45,20 @@ pub struct Reviver {
     expired: Vec<(Lane, QueueOffset, Flight)>,
     work: Option<JournalWork>,
     /// Messages delivered again, by the key of topic and group.
-    pub revivals: Arc<Family<u64>>,
+    revivals: Arc<Family<u64>>,
 }
 
 impl Reviver {
     pub fn new(
-        store: Arc<Store>,
         appender: Appender,
         topics: Arc<Topics>,
         groups: Arc<Groups>,
         offsets: Arc<Offsets>,
         flights: Arc<Flights>,
+        revivals: Arc<Family<u64>>,
         config: &BrokerConfig,
     ) -> Self {
+        let store = Arc::clone(&appender.store);
         let revive_topic = names::revive_topic(&config.identity.cluster);
         let journal = Journal {
             appender,
@@ -75,7 +76,7 @@ impl Reviver {
             config: config.pop,
             expired: Vec::new(),
             work: None,
-            revivals: Arc::new(Family::new(config.metrics.max_series)),
+            revivals,
         }
     }
 
@@ -230,7 +231,10 @@ impl Reviver {
     }
 
     async fn write_journal(&mut self, now: EpochMillis) -> Result<(), Refusal> {
-        let work = self.work.get_or_insert_with(|| self.flights.journal_work(now));
+        if self.journal.appender.role.is_acting() {
+            return self.flights.finish(&self.flights.journal_work(None), now_ms());
+        }
+        let work = self.work.get_or_insert_with(|| self.flights.journal_work(Some(now)));
         if !work.opened.is_empty() {
             // A group that a crash lost would pass for deleted, and its messages be dropped.
             self.groups.saved().await?;
@@ -245,6 +249,10 @@ impl Reviver {
 
     /// Moves past the records of the revive topic that no message in flight needs any more.
     async fn advance_progress(&mut self) -> Result<(), Refusal> {
+        if self.journal.appender.role.is_acting() {
+            // With no journal, those records are all that the returning master will have.
+            return Ok(());
+        }
         for queue in self.revive_queues() {
             loop {
                 let (from, source) = (self.progress(&queue), Arc::clone(&queue));

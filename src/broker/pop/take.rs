@@ -246,6 +246,8 @@ impl Popper {
 
     /// The queues to read, in this request's order.
     fn lanes(&self, poll: &Poll) -> Result<Vec<(Arc<Queue>, PopSource)>, Refusal> {
+        // A held request may outlast the shift.
+        self.access.role.check_duty()?;
         let (group, topic) = self.access.to_read(
             &poll.group,
             &poll.topic,

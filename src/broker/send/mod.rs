@@ -15,7 +15,7 @@ use arc_swap::Cache;
 
 use self::error::SendError;
 use self::steering::{Steering, Way};
-use super::append::{Appender, Safety};
+use super::append::Appender;
 use super::arrivals::{Arrivals, Arriving};
 use super::calls::{Call, Calls};
 use super::mappings;
@@ -78,6 +78,7 @@ struct Staged {
     /// Of `topic`, if that is a static one.
     mapping: Option<Arc<Mapping>>,
     awaits_topics: bool,
+    awaits_slaves: bool,
     arriving: Arriving,
 }
 
@@ -103,6 +104,7 @@ impl Sends {
     pub fn stage(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
         let first = self.staged.batch.len();
         if first == 0 {
+            self.sender.appender.role.check_sends()?;
             let (bytes, requests) = self.last_size;
             self.staged.batch = Batch::with_capacity(bytes);
             self.staged.batch.reserve(requests);
@@ -143,6 +145,7 @@ impl Sends {
             _ => {}
         }
         let steering = Steering::copy(Properties(send.properties.as_bytes()), properties)?;
+        staged.awaits_slaves |= !steering.waives_slaves;
         properties.push(properties::CLUSTER, &sender.identity.cluster);
         properties.push(properties::REGION, &sender.config.region);
         properties.push(properties::TRACE_ON, if tuning.trace_on { "true" } else { "false" });
@@ -240,7 +243,7 @@ impl Sends {
             self.staged = Staged::default();
             return None;
         }
-        let Staged { batch, requests, text, awaits_topics, arriving, .. } =
+        let Staged { batch, requests, text, awaits_topics, awaits_slaves, arriving, .. } =
             std::mem::take(&mut self.staged);
         self.last_size = (batch.byte_len().min(1 << 20) + 256, requests.len());
         let began = Instant::now();
@@ -256,7 +259,7 @@ impl Sends {
         Some(async move {
             let settled = async {
                 let appended = appended?;
-                let safety = sender.appender.settle(appended.end).await?;
+                let safety = sender.appender.settle(appended.end, awaits_slaves).await?;
                 if awaits_topics {
                     sender.topics.settled().await?;
                 }
@@ -266,10 +269,7 @@ impl Sends {
             let took = began.elapsed();
             match settled {
                 Ok((places, safety)) => {
-                    let code = match safety {
-                        Safety::Safe => response::SUCCESS,
-                        Safety::FlushTimedOut => response::FLUSH_DISK_TIMEOUT,
-                    };
+                    let code = safety.code();
                     sender.note_calls(&requests, code, took);
                     sender.timings.note_sends(requests.len(), took);
                     sender.encode_replies(&requests, &text, &places, code)

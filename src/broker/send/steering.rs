@@ -10,7 +10,7 @@ use crate::clock::now_ms;
 use crate::message::properties::{
     CLUSTER, DELAY_LEVEL, LITE_TOPIC, POP_HANDLE, PRIORITY, PRODUCER_GROUP, REGION, SHARDING_KEY,
     TIMER_DELAY_MS, TIMER_DELAY_SEC, TIMER_DELIVER_MS, TIMER_RECALLS, TRACE_ON, TRANSACTIONAL,
-    UNIQUE_KEY,
+    UNIQUE_KEY, WAIT,
 };
 use crate::message::{Properties, PropertyList, names};
 use crate::protocol::Refusal;
@@ -32,6 +32,7 @@ pub enum Way {
 #[derive(Default)]
 pub struct Steering<'a> {
     pub unique_key: Option<&'a [u8]>,
+    pub waives_slaves: bool,
     delay_level: Option<i32>,
     priority: Option<u32>,
     has_timer: bool,
@@ -72,6 +73,7 @@ impl<'a> Steering<'a> {
                 return Err(SendError::LiteTopic);
             } else {
                 steering.has_timer |= TIMER_PROPERTIES.into_iter().any(is);
+                steering.waives_slaves |= is(WAIT) && value.eq_ignore_ascii_case(b"false");
                 steering.is_sharded |= is(SHARDING_KEY);
             }
             list.push(name, value);

@@ -6,6 +6,7 @@ use std::ops::RangeBounds;
 use parking_lot::Mutex;
 
 use super::log::Unit;
+use crate::broker::topics::Topics;
 use crate::clock::{EpochMillis, now_ms};
 use crate::message::properties::{REAL_TOPIC, TIMER_RECALLS};
 use crate::message::{JavaHash, Record};
@@ -56,12 +57,8 @@ impl Census {
         Self { topics: Family::new(max_topics), lateness, waiting }
     }
 
-    fn counts(&self, is_recall: bool) -> bool {
-        self.topics.is_on() && !is_recall
-    }
-
     pub(super) fn note_waiting(&self, unit: &Unit) {
-        if self.counts(unit.is_recall) {
+        if !unit.is_recall {
             let mut waiting = self.waiting.lock();
             *waiting.by_topic_hash.entry(unit.topic_hash).or_default() += 1;
             *waiting.by_slot.entry(unit.slot).or_default() += 1;
@@ -70,7 +67,7 @@ impl Census {
 
     pub(super) fn note_filed(&self, record: &Record<'_>, unit: &Unit, due_ms: EpochMillis) {
         self.note_waiting(unit);
-        if self.counts(unit.is_recall) {
+        if self.topics.is_on() && !unit.is_recall {
             let seconds = due_ms.saturating_sub(record.born_ms).max(0).unsigned_abs() / 1000;
             let topic = record.properties.get(REAL_TOPIC).unwrap_or_default();
             self.topics.update(topic, |timers| timers.delays.record(&DELAYS, seconds, 1));
@@ -79,9 +76,7 @@ impl Census {
 
     /// For a record that has left its slot, to be delivered or to wait on in another.
     pub(super) fn note_left(&self, record: &Record<'_>, slot: EpochMillis) {
-        if self.topics.is_on()
-            && let [None, Some(topic)] = record.properties.pick([TIMER_RECALLS, REAL_TOPIC])
-        {
+        if let [None, Some(topic)] = record.properties.pick([TIMER_RECALLS, REAL_TOPIC]) {
             self.topics.update(&String::from_utf8_lossy(topic), |timers| timers.fired += 1);
             let mut waiting = self.waiting.lock();
             take_one(&mut waiting.by_topic_hash, topic_hash(topic));
@@ -101,9 +96,17 @@ impl Census {
         *self.waiting.lock() = Waiting::default();
     }
 
-    /// By [`topic_hash`].
-    pub fn waiting_by_topic(&self) -> BTreeMap<i32, u64> {
-        self.waiting.lock().by_topic_hash.clone()
+    /// A topic that has been deleted has no name.
+    pub fn waiting_by_topic(&self, topics: &Topics) -> Vec<(Option<String>, u64)> {
+        let (mut by_hash, mut named) = (self.waiting.lock().by_topic_hash.clone(), Vec::new());
+        if !by_hash.is_empty() {
+            for topic in topics.all().topic_config_table.into_keys() {
+                let count = by_hash.remove(&topic_hash(topic.as_bytes()));
+                named.extend(count.map(|count| (Some(topic), count)));
+            }
+        }
+        named.extend(by_hash.into_values().map(|count| (None, count)));
+        named
     }
 
     pub fn waiting_within(&self, slots: impl RangeBounds<EpochMillis>) -> u64 {

@@ -15,7 +15,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::census::{Census, topic_hash};
+use super::board::{Board, TimerMark, TimerStatus};
+use super::census::topic_hash;
 use super::log::{Position, Progress, TimerLog, Unit};
 use super::park::Due;
 use super::release::{stage_release, stage_roll};
@@ -32,22 +33,13 @@ use crate::message::names::TIMER_TOPIC;
 use crate::message::properties::{REAL_TOPIC, TIMER_RECALLS};
 use crate::message::{LogOffset, QueueOffset, Record};
 use crate::protocol::Refusal;
+use crate::protocol::metadata::DataVersion;
 use crate::store::{Batch, Limits, OpenError, Queue, ReadError, Store};
 
 const FILING_LIMITS: Limits = Limits { messages: 1024, bytes: 1 << 20, entries: 1024 };
 const FIRING_BYTES: usize = 1 << 20;
 /// Loading a large slot goes in steps, between which the slot before it keeps firing on time.
 const LOADING_UNITS: usize = 2048;
-
-/// How far the clerk has come, for operators.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct TimerStatus {
-    pub first_unfired: EpochMillis,
-    pub next_record: QueueOffset,
-    pub waiting: u64,
-    /// Since the start. A timer counts once its whole slot has fired.
-    pub fired: u64,
-}
 
 pub struct Clerk {
     store: Arc<Store>,
@@ -58,6 +50,7 @@ pub struct Clerk {
     wheel: Wheel,
     first_unfired: EpochMillis,
     next_record: QueueOffset,
+    log_start: Position,
     log_end: Position,
     moved_below: LogOffset,
     /// No unit below this has a record that may have to be stored again.
@@ -67,30 +60,29 @@ pub struct Clerk {
     unwritten: Vec<u8>,
     /// Progress, with the oldest unit that is still needed.
     to_save: watch::Sender<(Progress, Position)>,
-    status: watch::Sender<TimerStatus>,
-    pub census: Arc<Census>,
+    board: Arc<Board>,
+    fired_earlier: u64,
+    /// If not, another broker does, and this clerk only keeps ready to take over.
+    fires: bool,
 }
 
 impl Clerk {
-    /// Rebuilds the wheel from the timer log. Also shows `visit` each waiting record that is meant
-    /// for `watched_topic`. Blocks.
+    /// Rebuilds the wheel from the timer log. Blocks.
     pub fn recover(
-        store: Arc<Store>,
         appender: Appender,
+        board: Arc<Board>,
         disk: Arc<dyn Disk>,
         broker: &BrokerConfig,
-        watched_topic: &str,
-        mut visit: impl FnMut(&Record<'_>),
+        fires: bool,
     ) -> Result<Self, OpenError> {
+        let store = Arc::clone(&appender.store);
         let queue = store.queue_or_create(TIMER_TOPIC, 0).map_err(io::Error::other)?;
         let config = broker.timers;
         let log = Arc::new(TimerLog::new(disk, &broker.store.root, config.log_file_bytes));
         let saved = log.load_progress()?;
         log.prepare(saved.log_end)?;
-        let (mut wheel, mut watched, mut last_filed) = (Wheel::default(), Vec::new(), None);
-        let (watched_hash, commit_log_end) =
-            (topic_hash(watched_topic.as_bytes()), store.log_end());
-        let census = Arc::new(Census::new(broker.metrics.max_series));
+        let (mut wheel, mut last_filed, commit_log_end) = (Wheel::default(), None, store.log_end());
+        board.census.note_none_waiting();
         let extent = log.extent()?;
         let end = saved.log_end.map_or(extent.end, |end| end.clamp(extent.start, extent.end));
         let log_end = log.scan(extent.start..end, |position, unit| {
@@ -100,10 +92,9 @@ impl Clerk {
             last_filed = last_filed.max(Some(unit.record.at));
             if unit.slot >= saved.first_unfired {
                 wheel.file(position, &unit);
-                if unit.record.at >= saved.moved_below {
-                    census.note_waiting(&unit);
+                if fires && unit.record.at >= saved.moved_below {
+                    board.census.note_waiting(&unit);
                 }
-                watched.extend((unit.topic_hash == watched_hash).then_some(unit.record));
             }
             true
         })?;
@@ -117,23 +108,11 @@ impl Clerk {
         log.remove_javas_wheel()?;
         log.files.cut(log_end)?;
 
-        let mut show = |record: &Record<'_>| {
-            if record.properties.get(REAL_TOPIC) == Some(watched_topic) {
-                visit(record);
-            }
-        };
-        for spans in watched.chunks(FILING_LIMITS.messages) {
-            store
-                .read_blocking(|reader| reader.records_at(spans))?
-                .records()
-                .for_each(|record| show(&record));
-        }
-        store.visit_blocking(&queue, next_record, show)?;
-
         let progress = Progress { next_record, log_end: Some(log_end), ..saved };
         let mut clerk = Self {
             to_save: watch::Sender::new((progress, 0)),
-            status: watch::Sender::default(),
+            fired_earlier: board.status().fired,
+            log_start: extent.start,
             first_unfired: saved.first_unfired,
             moved_below: saved.moved_below,
             next_to_move: 0,
@@ -145,50 +124,125 @@ impl Clerk {
             queue,
             log,
             wheel,
-            census,
+            board,
+            fires,
             next_record,
             log_end,
         };
         // These records had been dealt with, so the ones whose slots have fired must not fire again.
         clerk.file_until(saved.next_record.min(clerk.queue.end()), saved.first_unfired)?;
         // From here on, units past the saved end are never trusted: a power cut leaves gaps there.
-        if !is_whole {
+        if !is_whole || next_record < saved.next_record {
             clerk
                 .log
                 .files
                 .sync(clerk.log.files.list()?.first().copied().unwrap_or(0)..clerk.log_end)?;
             clerk.log.save_progress(clerk.progress())?;
         }
-        clerk.keep_pending_records()?;
+        clerk.follow_mark()?;
+        if fires {
+            clerk.board.mark.send_replace(None);
+        }
         Ok(clerk)
     }
 
-    pub fn status(&self) -> watch::Receiver<TimerStatus> {
+    /// For a commit log that has been cut after its record of `last_ms`: what fired since then is
+    /// to fire again. No clerk may be running. Blocks.
+    pub fn rewind(
+        disk: Arc<dyn Disk>,
+        broker: &BrokerConfig,
+        last_ms: EpochMillis,
+    ) -> io::Result<()> {
+        let log = TimerLog::new(disk, &broker.store.root, broker.timers.log_file_bytes);
+        let saved = log.load_progress()?;
+        let first_unfired = saved.first_unfired.min(Due::at(last_ms.max(1), &broker.timers).slot);
+        log.save_progress(Progress { first_unfired, ..saved })
+    }
+
+    /// Shows `visit` each waiting record that is meant for `topic`. Blocks.
+    pub fn visit_waiting(
+        &self,
+        topic: &str,
+        mut visit: impl FnMut(&Record<'_>),
+    ) -> Result<(), ReadError> {
+        let (hash, mut spans) = (topic_hash(topic.as_bytes()), Vec::new());
+        let from = self.wheel.oldest_unit().unwrap_or(self.log_end);
+        self.log.scan(from..self.log_end, |_, unit| {
+            let is_wanted = unit.topic_hash == hash && unit.slot >= self.first_unfired;
+            spans.extend(is_wanted.then_some(unit.record));
+            true
+        })?;
+        let mut show = |record: &Record<'_>| {
+            if record.properties.get(REAL_TOPIC) == Some(topic) {
+                visit(record);
+            }
+        };
+        for spans in spans.chunks(FILING_LIMITS.messages) {
+            let found = self.store.read_blocking(|reader| reader.records_at(spans))?;
+            found.records().for_each(|record| show(&record));
+        }
+        self.store.visit_blocking(&self.queue, self.next_record, show)
+    }
+
+    /// Files what the broker that fires has filed, and drops what it has fired.
+    fn follow_mark(&mut self) -> Result<(), ReadError> {
+        let before = self.progress();
+        // An earlier mark says nothing of the records that are filed here and lie past it.
+        let fits =
+            |mark: &TimerMark| (self.next_record..=self.queue.end()).contains(&mark.next_record);
+        let mark = self.board.mark.borrow().filter(fits);
+        if let Some(mark) = mark {
+            let fires = std::mem::replace(&mut self.fires, false);
+            let filed = self.file_until(mark.next_record, mark.first_unfired);
+            self.fires = fires;
+            filed?;
+            self.wheel.drop_before(mark.first_unfired);
+            self.first_unfired = self.first_unfired.max(mark.first_unfired);
+        }
+        // Time alone is not worth a write.
+        if self.next_record != before.next_record || self.wheel.filed != self.board.status().waiting
+        {
+            self.save_soon(true);
+        }
         self.publish_status();
-        self.status.subscribe()
+        self.keep_pending_records()
     }
 
     fn publish_status(&self) {
-        self.status.send_replace(TimerStatus {
+        *self.board.status.lock() = TimerStatus {
             first_unfired: self.first_unfired,
             next_record: self.next_record,
             waiting: self.wheel.filed - self.wheel.finished,
-            fired: self.wheel.finished,
-        });
+            fired: self.fired_earlier + self.wheel.finished,
+        };
     }
 
     pub async fn run(mut self, stop: CancellationToken) -> io::Result<()> {
         // A thread cannot be cancelled, so it must be told if this future is dropped.
         let _guard = stop.clone().drop_guard();
+        let mut progress = self.to_save.subscribe();
+        if progress.borrow().0 != self.log.load_progress()? {
+            progress.mark_changed();
+        }
         let saver = keep_saved(
             Arc::clone(&self.store),
             Arc::clone(&self.log),
-            self.to_save.subscribe(),
-            self.log_end,
+            progress,
+            self.log_start,
             stop.clone(),
         );
-        let worker = spawn_blocking(move || self.work(&Handle::current(), &stop));
+        let worker = spawn_blocking(move || match self.fires {
+            true => self.work(&Handle::current(), &stop),
+            false => self.stand_by(&Handle::current(), &stop),
+        });
         tokio::try_join!(async { worker.await.map_err(io::Error::from) }, saver).map(drop)
+    }
+
+    fn stand_by(&mut self, runtime: &Handle, stop: &CancellationToken) {
+        let (mut marks, mut failure) = (self.board.mark.subscribe(), Failure::of("timers"));
+        while runtime.block_on(stop.run_until_cancelled(marks.changed())).is_some() {
+            failure.note(self.follow_mark());
+        }
     }
 
     fn work(&mut self, runtime: &Handle, stop: &CancellationToken) {
@@ -232,9 +286,9 @@ impl Clerk {
         if let Some(slot) = self.wheel.slot_to_load(now)
             && let Some(head) = slot.unread.last().copied()
         {
-            let rest = self
-                .log
-                .walk(head, LOADING_UNITS, |unit| load(&self.store, slot, unit, &self.config))?;
+            let rest = self.log.walk((self.log_start, head), LOADING_UNITS, |unit| {
+                load(&self.store, slot, unit, &self.config)
+            })?;
             slot.unread.pop();
             slot.unread.extend(rest);
         }
@@ -242,9 +296,15 @@ impl Clerk {
         let dropped =
             !self.fire(runtime, now)? && self.wheel.drop_finished(now, self.config.precision_ms);
         let current = self.config.slot_around(now);
-        self.first_unfired = self.wheel.first().map_or(current, |slot| slot.time.min(current));
+        let first_unfired = self.wheel.first().map_or(current, |slot| slot.time.min(current));
+        if first_unfired > std::mem::replace(&mut self.first_unfired, first_unfired) {
+            // Only now: an overdue record waits in a later slot than its own.
+            let version = DataVersion { counter: now, state_version: 0, timestamp: now };
+            let mark = TimerMark { first_unfired, next_record: self.next_record, version };
+            self.board.mark.send_replace(Some(mark));
+        }
         if dropped && self.wheel.first().is_none() {
-            self.census.note_none_waiting();
+            self.board.census.note_none_waiting();
         }
         self.publish_status();
         let moved = self.has_expiring_records();
@@ -252,16 +312,20 @@ impl Clerk {
             self.move_expiring_records(runtime)?;
         }
         if dropped || moved || self.next_record > filed_before {
-            let oldest = if dropped && self.log_end > self.log.files.file_bytes() {
-                self.wheel.oldest_unit().unwrap_or(self.log_end)
-            } else {
-                0
-            };
-            let progress = self.progress();
-            self.to_save
-                .send_modify(|(saved, needed)| (*saved, *needed) = (progress, oldest.max(*needed)));
+            self.save_soon(dropped);
         }
         Ok(())
+    }
+
+    fn save_soon(&self, slots_have_left: bool) {
+        let oldest = if slots_have_left && self.log_end > self.log.files.file_bytes() {
+            self.wheel.oldest_unit().unwrap_or(self.log_end)
+        } else {
+            0
+        };
+        let progress = self.progress();
+        self.to_save
+            .send_modify(|(saved, needed)| (*saved, *needed) = (progress, oldest.max(*needed)));
     }
 
     fn progress(&self) -> Progress {
@@ -321,7 +385,9 @@ impl Clerk {
             runtime.block_on(self.appender.store(batch))?;
         }
         for record in found.records() {
-            self.census.note_left(&record, slots.get(&record.log_offset).copied().unwrap_or(0));
+            self.board
+                .census
+                .note_left(&record, slots.get(&record.log_offset).copied().unwrap_or(0));
         }
         (self.moved_below, self.next_to_move) = (self.moved_below.max(reached), stopped_at);
         Ok(self.keep_pending_records()?)
@@ -359,8 +425,10 @@ impl Clerk {
         // A far timer is stored again before retention can take its record. Java's rule, because
         // a Java slave expects the copy in the same slot.
         let rolls = due.slot - current >= window;
+        // A slave files later than its master did, and must not expect the copy sooner.
+        let judged = if self.fires { current } else { self.config.slot_around(record.store_ms) };
         let slot = match rolls {
-            true if due.slot - current - window < window / 3 => self
+            true if due.slot - judged - window < window / 3 => self
                 .config
                 .slot_around(current + window / 2)
                 .max(current + self.config.precision_ms),
@@ -378,7 +446,9 @@ impl Clerk {
             record: Span { at: record.log_offset, len: record.bytes.len() },
             topic_hash: topic_hash(topic.unwrap_or_default()),
         };
-        self.census.note_filed(record, &unit, due.at);
+        if self.fires {
+            self.board.census.note_filed(record, &unit, due.at);
+        }
         self.first_unfired = self.first_unfired.min(slot);
         let position = self.log.encode(&unit, current, self.log_end, &mut self.unwritten);
         match (self.wheel.file(position, &unit), recalls.filter(|_| !rolls)) {
@@ -409,8 +479,8 @@ impl Clerk {
                 stage_release(&self.appender, &mut batch, &record, slot, &self.config, now)
             })?;
             runtime.block_on(self.appender.store(batch))?;
-            self.census.note_delivered(timers.iter().map(|timer| slot.due_time(*timer)));
-            found.records().for_each(|record| self.census.note_left(&record, slot.time));
+            self.board.census.note_delivered(timers.iter().map(|timer| slot.due_time(*timer)));
+            found.records().for_each(|record| self.board.census.note_left(&record, slot.time));
             Ok(())
         };
         let delivered: Result<_, Refusal> = deliver();

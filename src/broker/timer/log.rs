@@ -21,9 +21,11 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
+use super::board::TimerMark;
 use crate::clock::{EpochMillis, now_ms};
 use crate::disk::{Disk, Span};
 use crate::message::{LogOffset, QueueOffset, masked_crc};
+use crate::protocol::metadata::DataVersion;
 use crate::store::{OpenError, OpenFiles, Reach, ReadError, Segments};
 
 const UNIT_BYTES: u64 = 52;
@@ -179,10 +181,11 @@ impl TimerLog {
         Ok(position)
     }
 
-    /// Shows `visit` up to `max` units of the chain from `head`, and returns where it goes on.
+    /// Shows `visit` up to `max` units of the chain from `head` down to `first`, and returns where
+    /// it goes on.
     pub fn walk(
         &self,
-        head: Position,
+        (first, head): (Position, Position),
         max: usize,
         mut visit: impl FnMut(Unit) -> Result<(), ReadError>,
     ) -> Result<Option<Position>, ReadError> {
@@ -202,7 +205,9 @@ impl TimerLog {
                 io::Error::other(format!("the timer log is damaged at {position}"))
             })?;
             visit(unit)?;
-            let Some(previous) = unit.previous.filter(|previous| *previous < position) else {
+            let Some(previous) =
+                unit.previous.filter(|previous| (first..position).contains(previous))
+            else {
                 return Ok(None);
             };
             position = previous;
@@ -225,11 +230,9 @@ impl TimerLog {
 
     /// The log must be durable up to the end that `progress` names.
     pub fn save_progress(&self, progress: Progress) -> io::Result<()> {
-        let (mut bytes, next_record, now) =
-            (Vec::new(), progress.next_record.cast_signed(), now_ms());
-        for field in [progress.first_unfired, 0, next_record, next_record, 0, now, now] {
-            bytes.put_i64(field);
-        }
+        let (Progress { first_unfired, next_record, .. }, now) = (progress, now_ms());
+        let version = DataVersion { counter: now, state_version: 0, timestamp: now };
+        let mut bytes = TimerMark { first_unfired, next_record, version }.encode();
         bytes.put_u64(progress.log_end.unwrap_or(0));
         bytes.put_u64(progress.moved_below);
         bytes.put_u32(masked_crc(&bytes));

@@ -6,6 +6,7 @@
 //! have come. Memory holds only each slot's newest unit, and the timers of the next few slots, so
 //! it does not grow with the number of timers.
 
+mod board;
 mod census;
 mod clerk;
 mod log;
@@ -15,7 +16,8 @@ mod release;
 mod saver;
 mod wheel;
 
-pub use census::{Census, DELAYS, LATENESS, topic_hash};
-pub use clerk::{Clerk, TimerStatus};
+pub use board::{Board, TimerMark};
+pub use census::{DELAYS, LATENESS};
+pub use clerk::Clerk;
 pub use park::{Due, park, stage_until};
 pub use recall::{Recalls, recall_handle};

@@ -156,6 +156,12 @@ impl Wheel {
             .is_some()
     }
 
+    /// Drops the slots that another broker has fired.
+    pub fn drop_before(&mut self, time: EpochMillis) {
+        let passed = self.slots.extract_if(..time, |_, _| true);
+        self.filed -= passed.map(|(_, slot)| slot.len as u64).sum::<u64>();
+    }
+
     /// When there is next something to load, fire or drop.
     pub fn next_event(&self, precision_ms: i64) -> Option<EpochMillis> {
         let first = self.slots.values().next()?;

@@ -71,7 +71,9 @@ impl Transactions {
             let mut state = self.state.lock();
             (state.decided.raise_floor(), state.log_end)
         };
-        self.store.committed(log_end).await?;
+        if let Some(end) = log_end {
+            self.store.committed(end).await?;
+        }
         self.halves.keep_from(floor);
         self.offsets.commit(HALF_TOPIC, PROGRESS_GROUP, 0, floor)?;
         while let Some((_, ops_end)) =
@@ -116,6 +118,9 @@ impl Transactions {
             .is_some_and(|first| self.state.lock().decided.is_marked(first))
         {
             return self.decide(half, Batch::default()).map(drop);
+        }
+        if self.appender.role.is_acting() {
+            return self.hand_over(half).await;
         }
         if half.queue_offset < self.halves.expiring_until() {
             return self.store_again(half);
@@ -166,6 +171,18 @@ impl Transactions {
         if let Err(CallError::Congested(_)) = sent {
             // This half waits for the next round; the ones after it may fare better after a pause.
             sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
+    }
+
+    /// A slave can take no decision, so another group gets the half, and asks its producer.
+    async fn hand_over(&self, half: &Record<'_>) -> Result<(), Refusal> {
+        if now_ms() > self.immune_until(half) {
+            let (mut batch, properties) =
+                (Batch::default(), self.properties_with_checks(half, &[FIRST_HALF_OFFSET], 0));
+            self.appender.stage(&mut batch, &half.copy_to(HALF_TOPIC, 0, &properties))?;
+            self.appender.store(batch).await?;
+            self.state.lock().decided.insert(half.queue_offset);
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ use crate::message::{LogOffset, Message, PropertyList, QueueId, QueueOffset, Rec
 use crate::protocol::messaging::EndTransaction;
 use crate::protocol::{Frame, Refusal, response};
 use crate::remoting::Answer;
-use crate::store::{Batch, Found, OpenError, Queue, Reach, ReadError, Store};
+use crate::store::{Batch, Found, Milestone, OpenError, Queue, Reach, ReadError, Store};
 
 /// Its offsets in the half and op queues say where recovery starts.
 const PROGRESS_GROUP: &str = "CID_RMQ_SYS_TRANS";
@@ -72,12 +72,11 @@ struct State {
     /// How often each open half has been asked about.
     checks: HashMap<QueueOffset, u32>,
     /// The end of the newest decision's records.
-    log_end: LogOffset,
+    log_end: Option<Milestone>,
 }
 
 impl Transactions {
-    /// Must finish before anything else is appended. Blocks its worker while it reads.
-    pub async fn recover(
+    pub fn new(
         store: Arc<Store>,
         appender: Appender,
         topics: Arc<Topics>,
@@ -87,23 +86,11 @@ impl Transactions {
     ) -> Result<Arc<Self>, OpenError> {
         let queue = |topic| store.queue_or_create(topic, 0).map_err(io::Error::other);
         let (halves, ops) = (queue(HALF_TOPIC)?, queue(OP_TOPIC)?);
-        let progress = |queue: &Queue| {
-            offsets.get(queue.topic(), PROGRESS_GROUP, 0).unwrap_or(0).max(queue.bounds().start)
-        };
-        let mut decided = Decided::below(progress(&halves));
-        store.visit_blocking(&ops, progress(&ops), |op| {
-            // Java 5 lists several halves in one op.
-            let named = str::from_utf8(op.body)
-                .unwrap_or_default()
-                .split(',')
-                .filter_map(|offset| offset.parse().ok());
-            named.filter(|offset| *offset < halves.end()).for_each(|offset| decided.insert(offset));
-        })?;
-        halves.keep_from(decided.first_open(0));
-        let state = Mutex::new(State { decided, checks: HashMap::default(), log_end: 0 });
+        let state = State { decided: Decided::below(0), checks: HashMap::default(), log_end: None };
+        let state = Mutex::new(state);
         let census = Census::new(config.metrics.max_series);
         let (config, broker_name) = (config.transactions, config.identity.name.clone());
-        let this = Arc::new(Self {
+        Ok(Arc::new(Self {
             store,
             appender,
             topics,
@@ -115,11 +102,39 @@ impl Transactions {
             ops,
             state,
             census,
-        });
+        }))
+    }
+
+    fn progress(&self, queue: &Queue) -> QueueOffset {
+        self.offsets.get(queue.topic(), PROGRESS_GROUP, 0).unwrap_or(0).max(queue.bounds().start)
+    }
+
+    /// On a slave, which knows only how far its master had come.
+    pub fn follow(&self) {
+        let floor = self.progress(&self.halves);
+        self.halves.keep_from(floor);
+        self.state.lock().decided = Decided::below(floor);
+    }
+
+    /// Learns from the log which halves are decided. `last_record` is where it ended before this
+    /// broker came to write. Blocks.
+    pub fn recover(&self, last_record: LogOffset) -> Result<(), OpenError> {
+        let mut decided = Decided::below(self.progress(&self.halves));
+        self.store.visit_blocking(&self.ops, self.progress(&self.ops), |op| {
+            // Java 5 lists several halves in one op.
+            let named = str::from_utf8(op.body)
+                .unwrap_or_default()
+                .split(',')
+                .filter_map(|offset| offset.parse().ok());
+            let known = named.filter(|offset| *offset < self.halves.end());
+            known.for_each(|offset| decided.insert(offset));
+        })?;
+        self.halves.keep_from(decided.first_open(0));
+        *self.state.lock() = State { decided, checks: HashMap::default(), log_end: None };
 
         // A crash can part a half's copy from its op only by making it the last record of the log.
-        let read = |offset| this.store.reader(Reach::Disk).record_at(offset).unwrap_or_default();
-        let last = read(this.store.last_record());
+        let read = |offset| self.store.reader(Reach::Disk).record_at(offset).unwrap_or_default();
+        let last = read(last_record);
         for copy in last.records().filter(|record| {
             (record.sys_flag & sys_flag::TRANSACTION == sys_flag::COMMIT
                 || record.topic == HALF_TOPIC)
@@ -132,12 +147,14 @@ impl Transactions {
                 .records()
                 .filter(|half| half.topic == HALF_TOPIC && identity(half) == identity(&copy))
             {
-                if let Some(end) = this.decide(&half, Batch::default()).map_err(io::Error::other)? {
-                    this.store.committed(end).await.map_err(io::Error::other)?;
+                if self.appender.role.is_acting() {
+                    self.state.lock().decided.insert(half.queue_offset);
+                } else {
+                    self.decide(&half, Batch::default()).map_err(io::Error::other)?;
                 }
             }
         }
-        Ok(this)
+        Ok(())
     }
 
     /// Producers send this one way and may hang up at once, so it does not wait in their connection.
@@ -186,7 +203,7 @@ impl Transactions {
         found: &Found,
         request: EndTransaction<'_>,
         caller: &Caller,
-    ) -> Result<LogOffset, Refusal> {
+    ) -> Result<Milestone, Refusal> {
         let is_named = |half: &Record<'_>| {
             (half.topic, half.queue_offset, half.properties.get(PRODUCER_GROUP))
                 == (HALF_TOPIC, request.half_offset, Some(request.producer_group))
@@ -227,7 +244,7 @@ impl Transactions {
     }
 
     /// Appends `batch` and the op, and gives their end, unless `half` is decided already.
-    fn decide(&self, half: &Record<'_>, mut batch: Batch) -> Result<Option<LogOffset>, Refusal> {
+    fn decide(&self, half: &Record<'_>, mut batch: Batch) -> Result<Option<Milestone>, Refusal> {
         let mut properties = PropertyList::default();
         properties.push(TAGS, OP_TAG);
         // One number without a comma is the form that every Java release reads.
@@ -242,10 +259,10 @@ impl Transactions {
         if state.decided.contains(half.queue_offset) {
             return Ok(None);
         }
-        state.log_end = self.appender.submit(batch)?.end;
+        state.log_end = Some(self.appender.submit(batch)?.end);
         state.decided.insert(half.queue_offset);
         state.checks.remove(&half.queue_offset);
-        Ok(Some(state.log_end))
+        Ok(state.log_end)
     }
 
     /// Those by a Java broker are in the record, ours in memory.
