@@ -164,6 +164,14 @@ impl Default for DelayLevels {
     }
 }
 
+impl std::str::FromStr for DelayLevels {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::read(text)
+    }
+}
+
 impl Value for DelayLevels {
     fn read(text: &str) -> Result<Self, String> {
         let delay = |word: &str| {

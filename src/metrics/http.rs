@@ -63,7 +63,12 @@ impl Port {
         })?;
         let (address, pages) = (listener.local_addr()?, Arc::new(Semaphore::new(MAX_PAGES)));
         let port = Arc::new(Self { address, observed: Mutex::default(), pages });
-        tasks.spawn(|stop| Arc::clone(&port).serve(listener, stop));
+        let routes = Router::new()
+            .route("/metrics", get(metrics))
+            .route("/health", get(async || "ok\n"))
+            .route("/ready", get(ready))
+            .with_state(Arc::clone(&port));
+        tasks.spawn(|stop| serve_http(listener, routes, stop));
         Ok(port)
     }
 
@@ -79,39 +84,35 @@ impl Port {
     fn observed(&self) -> Result<Arc<dyn Observed>, Refused> {
         self.observed.lock().clone().ok_or_else(|| unavailable("starting or stopping"))
     }
+}
 
-    async fn serve(
-        self: Arc<Self>,
-        listener: TcpListener,
-        stop: CancellationToken,
-    ) -> io::Result<()> {
-        let routes = Router::new()
-            .route("/metrics", get(metrics))
-            .route("/health", get(async || "ok\n"))
-            .route("/ready", get(ready))
-            .with_state(self);
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_LIMIT);
-        http.max_buf_size(MAX_HEADER_BYTES).keep_alive(false);
-        let mut connections = JoinSet::new();
-        while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-            while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok((socket, _)) if connections.len() < MAX_CONNECTIONS => {
-                    let service = TowerToHyperService::new(routes.clone());
-                    let served = http.serve_connection(TokioIo::new(socket), service);
-                    connections.spawn(timeout(CONNECTION_LIMIT, served));
-                }
-                Ok((_, peer)) => tracing::debug!(%peer, "refused an HTTP connection: too many"),
-                Err(error) => {
-                    // Most likely out of descriptors, which closing connections will cure.
-                    tracing::warn!(%error, "cannot accept an HTTP connection");
-                    stop.run_until_cancelled(sleep(Duration::from_secs(1))).await;
-                }
+/// Answers HTTP requests until `stop`, within bounds on connections, headers and time.
+pub async fn serve_http(
+    listener: TcpListener,
+    routes: Router,
+    stop: CancellationToken,
+) -> io::Result<()> {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_LIMIT);
+    http.max_buf_size(MAX_HEADER_BYTES).keep_alive(false);
+    let mut connections = JoinSet::new();
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((socket, _)) if connections.len() < MAX_CONNECTIONS => {
+                let service = TowerToHyperService::new(routes.clone());
+                let served = http.serve_connection(TokioIo::new(socket), service);
+                connections.spawn(timeout(CONNECTION_LIMIT, served));
+            }
+            Ok((_, peer)) => tracing::debug!(%peer, "refused an HTTP connection: too many"),
+            Err(error) => {
+                // Most likely out of descriptors, which closing connections will cure.
+                tracing::warn!(%error, "cannot accept an HTTP connection");
+                stop.run_until_cancelled(sleep(Duration::from_secs(1))).await;
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 async fn ready(State(port): State<Arc<Port>>) -> Result<&'static str, Refused> {

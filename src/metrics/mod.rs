@@ -10,5 +10,5 @@ mod page;
 
 pub use family::{Family, OVERFLOW};
 pub use histogram::{Buckets, Histogram};
-pub use http::{Observed, Port};
+pub use http::{Observed, Port, serve_http};
 pub use page::{Labels, Page, labels, render};
