@@ -126,7 +126,7 @@ impl ReplicationConfig {
             }
             _ if is_controlled => ReplicationMode::Controlled(failover),
             BrokerRole::Slave if id <= 0 => {
-                return Err(settings.refuse("brokerId", "a slave needs an id above 0"));
+                return Err(settings.refuse("brokerRole", "a slave needs a brokerId above 0"));
             }
             BrokerRole::Slave => {
                 ReplicationMode::Slave { id: id.unsigned_abs(), master_ha_address }

@@ -119,11 +119,13 @@ async fn served_codes() -> Vec<i32> {
 async fn every_route_is_refused_with_no_credentials_a_wrong_secret_or_too_little_permission() {
     // What ACL 1.0 lets every account see. None of it is a message, and none changes anything.
     let open_to_accounts = [
-        14, 21, 26, 28, 29, 30, 31, 32, 33, 43, 45, 52, 201, 202, 203, 204, 208, 223, 300, 303,
-        305, 307, 308, 315, 317, 321, 328, 343, 345, 351, 352, 402, 907, 2003, 3004, 3005, 3009,
-        3010, 200_055,
+        14, 21, 26, 28, 29, 30, 31, 32, 33, 43, 45, 52, 60, 61, 201, 202, 203, 204, 208, 223, 300,
+        303, 305, 307, 308, 315, 317, 321, 328, 343, 345, 351, 352, 402, 907, 1007, 2003, 3004,
+        3005, 3009, 3010, 200_055,
     ];
-    let codes = served_codes().await;
+    let mut codes = served_codes().await;
+    // These only make a broker ask its nameserver or controller.
+    codes.retain(|code| ![905, 1008].contains(code));
     for (settings, refusal, open) in
         [(USERS, 16, &[][..]), ("aclEnable=true", 1, &open_to_accounts)]
     {

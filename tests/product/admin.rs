@@ -7,48 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use boostermq::broker::Broker;
-use boostermq::config::{BrokerConfig, NamesrvConfig, Settings, Tuning};
+use boostermq::config::{BrokerConfig, Settings, Tuning};
 use boostermq::disk::OsDisk;
-use boostermq::namesrv::Namesrv;
-use boostermq::protocol::routing::{GetRoute, KeyValues, TopicRoute};
+use boostermq::protocol::routing::{KeyValues, TopicRoute};
 use boostermq::protocol::{Frame, Refusal, request, response};
 use boostermq::remoting::{Peer, connect};
 use parking_lot::Mutex;
-use tempfile::{TempDir, tempdir};
+use tempfile::tempdir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
+use crate::support::nameserver::Nameserver;
 use crate::support::{SMALL, ask, bodies, call, environment, eventually, pull, send, start_broker};
-
-struct Nameserver {
-    server: Namesrv,
-    peer: Peer,
-    _home: TempDir,
-}
-
-impl Nameserver {
-    async fn start() -> Self {
-        let home = tempdir().unwrap();
-        let mut settings = Settings::parse("test", b"bindAddress=127.0.0.1\nlistenPort=0").unwrap();
-        let config = NamesrvConfig::read(&mut settings, &environment(home.path())).unwrap();
-        let server = Namesrv::start(config, settings, Arc::new(OsDisk)).unwrap();
-        Self { peer: connect(&server.address().to_string()).await.unwrap(), server, _home: home }
-    }
-
-    fn address(&self) -> String {
-        self.server.address().to_string()
-    }
-
-    async fn route(&self, topic: &str) -> Option<TopicRoute> {
-        let header = GetRoute { topic, ..GetRoute::default() };
-        let request = Frame::new(request::GET_ROUTEINFO_BY_TOPIC).with_header(&header);
-        Some(call(&self.peer, request).await.accepted().ok()?.json().unwrap())
-    }
-
-    async fn knows_the_broker(&self) -> bool {
-        self.route("broker-a").await.is_some()
-    }
-}
 
 fn change(properties: &str) -> Frame<'static> {
     Frame::new(request::UPDATE_BROKER_CONFIG).with_body(properties.into())

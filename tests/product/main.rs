@@ -16,6 +16,7 @@ mod metrics;
 mod parked;
 mod peers;
 mod power;
+mod replication;
 mod retention;
 mod store;
 mod store_commands;

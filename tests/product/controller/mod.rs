@@ -30,20 +30,20 @@ const LONG_MILLIS: u64 = 600_000;
 
 /// Controllers must know each other's ports before they start, so they take fixed ones, on a
 /// loopback address that no other test has.
-struct Site {
+pub struct Site {
     home: TempDir,
     ip: String,
 }
 
 impl Site {
-    fn new() -> Self {
+    pub fn new() -> Self {
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let ip = format!("127.{}.{low}.{}", high | 128, NEXT.fetch_add(1, Ordering::Relaxed));
         Self { home: tempfile::tempdir().unwrap(), ip }
     }
 
-    fn address(&self, index: usize) -> String {
+    pub fn address(&self, index: usize) -> String {
         format!("{}:{}", self.ip, 19870 + index)
     }
 
@@ -60,7 +60,7 @@ impl Site {
         )
     }
 
-    async fn start(&self, index: usize, count: usize, more: &str) -> Controller {
+    pub async fn start(&self, index: usize, count: usize, more: &str) -> Controller {
         let text = self.file(index, count) + more;
         let mut settings = Settings::parse("test", text.as_bytes()).unwrap();
         let config = ControllerConfig::read(&mut settings, &environment(self.home.path())).unwrap();

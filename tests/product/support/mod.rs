@@ -1,4 +1,5 @@
 pub mod disk;
+pub mod nameserver;
 pub mod parked;
 pub mod process;
 pub mod store;
