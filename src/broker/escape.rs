@@ -15,10 +15,10 @@ use crate::message::properties::{
     TIMER_DELAY_SEC, TIMER_DELIVER_MS, TIMER_DUE_MS, TIMER_RECALLS, TIMER_SLOT_MS,
 };
 use crate::message::record::sys_flag;
-use crate::message::{PropertyList, Record};
-use crate::protocol::messaging::SendMessage;
+use crate::message::{PropertyList, QueueId, QueueOffset, Record};
+use crate::protocol::messaging::{PullMessage, SendMessage, pull_flag};
 use crate::protocol::metadata::{MASTER_ID, permission};
-use crate::protocol::{Frame, Refusal, request};
+use crate::protocol::{Frame, Refusal, request, response};
 use crate::store::Batch;
 
 const SEND_LIMIT: Duration = Duration::from_secs(3);
@@ -60,6 +60,33 @@ impl Escape {
             self.peers.ask(&targets[routed], frame, SEND_LIMIT).await.map_err(Refusal::system)?;
         }
         Ok(())
+    }
+
+    /// A record from the broker that serves group `name`, unless it is gone there.
+    pub async fn fetch(
+        &self,
+        name: &str,
+        (topic, queue_id, offset): (&str, QueueId, QueueOffset),
+    ) -> Result<Vec<u8>, Refusal> {
+        let members = self.nameservers.members(name).await;
+        let absent = || Refusal::system(format!("no broker of group {name:?} is registered"));
+        let pull = Frame::new(request::PULL_MESSAGE).with_header(&PullMessage {
+            group: names::TOOLS_GROUP,
+            topic,
+            queue_id: queue_id.cast_signed(),
+            offset: offset.cast_signed(),
+            max_messages: 1,
+            sys_flag: pull_flag::SUBSCRIPTION,
+            expression: "*",
+            expression_type: "TAG",
+            ..PullMessage::default()
+        });
+        let reply = self.peers.call(members.values().next().ok_or_else(absent)?, pull, SEND_LIMIT);
+        let reply = reply.await.map_err(Refusal::system)?;
+        match reply.code {
+            response::PULL_OFFSET_MOVED | response::TOPIC_NOT_EXIST => Ok(Vec::new()),
+            _ => Ok(reply.accepted()?.body.into_owned()),
+        }
     }
 
     async fn target(&self, topic: &str) -> Result<String, Refusal> {

@@ -54,6 +54,11 @@ impl Failover {
     pub async fn run(self, known: Option<Claim>, stop: CancellationToken) -> io::Result<()> {
         let work = async {
             let id = self.claim_id(known).await;
+            // Before any heartbeat, so that a controller can tell a master which has restarted.
+            let mut failure = Failure::of("registering with the controller");
+            while failure.note(self.register(id).await).is_none() {
+                sleep(RETRY_PAUSE).await;
+            }
             let beats =
                 self.config.controllers.iter().map(|address| self.keep_beating(address, id));
             tokio::join!(join_all(beats), self.keep_informed(id), self.keep_set_true(id))
@@ -176,38 +181,46 @@ impl Failover {
         Ok(())
     }
 
-    /// Heartbeats get no answer, so this finds a connection that leads nowhere any more.
+    /// Heartbeats get no answer, so this finds a connection that leads nowhere any more. It is in
+    /// no hurry, because a controller that has only paused takes the closing for death.
     async fn probe(&self, controller: &Peer) -> Result<Infallible, CallError> {
-        let limit = self.config.heartbeat_timeout;
+        let limit = 4 * self.config.heartbeat_timeout;
         loop {
-            sleep(limit / 2).await;
+            sleep(self.config.heartbeat_interval).await;
             controller.call(Frame::new(request::CONTROLLER_GET_METADATA_INFO), limit).await?;
         }
     }
 
+    async fn register(&self, id: u64) -> Result<(), CallError> {
+        let GroupName { cluster, name } = self.group();
+        let header = RegisterMember { cluster, name, id, address: &self.address };
+        let reply = self.call(Frame::new(request::CONTROLLER_REGISTER_BROKER).with_header(&header));
+        Ok(self.obey(id, &reply.await?.accepted()?).map(drop)?)
+    }
+
     async fn keep_informed(&self, id: u64) {
-        let (mut failure, mut is_registered) = (Failure::of("asking the controller"), false);
+        let mut failure = Failure::of("asking the controller");
         loop {
-            let is_settled = failure.note(self.ask_for_post(id, &mut is_registered).await);
-            let pause =
-                if is_settled == Some(true) { self.config.poll_interval } else { RETRY_PAUSE };
+            let has_master = failure.note(self.ask_for_post(id).await) == Some(true);
+            let pause = if has_master { self.config.poll_interval } else { RETRY_PAUSE };
             let _ = timeout(pause, self.role.rumour.notified()).await;
         }
     }
 
     /// Says whether the group has a master.
-    async fn ask_for_post(&self, id: u64, is_registered: &mut bool) -> Result<bool, CallError> {
+    async fn ask_for_post(&self, id: u64) -> Result<bool, CallError> {
         let GroupName { cluster, name } = self.group();
-        let asking =
-            match is_registered {
-                true => Frame::new(request::CONTROLLER_GET_REPLICA_INFO).with_header(&self.group()),
-                false => Frame::new(request::CONTROLLER_REGISTER_BROKER)
-                    .with_header(&RegisterMember { cluster, name, id, address: &self.address }),
-            };
-        let reply = self.call(asking).await?.accepted();
-        *is_registered = reply.is_ok();
-        if self.obey(id, &reply?)? {
-            return Ok(true);
+        // Until a master has been named alive, a poll might name one that is dead.
+        if *self.posts.borrow() != Post::Waiting {
+            let asking =
+                Frame::new(request::CONTROLLER_GET_REPLICA_INFO).with_header(&self.group());
+            let reply = self.call(asking).await?;
+            if reply.code == response::CONTROLLER_BROKER_METADATA_NOT_EXIST {
+                return self.register(id).await.map(|()| false);
+            }
+            if self.obey(id, &reply.accepted()?)? {
+                return Ok(true);
+            }
         }
         let header = Elect { cluster, name, id: Some(id.cast_signed()), designate: false };
         let reply =

@@ -333,11 +333,8 @@ impl Stream<'_> {
             Some(expected) if expected != offset => {
                 return Err(Halt::OutOfStep { sent: offset, expected });
             }
-            None if bytes.is_empty() => {
-                return Ok(if offset == 0 {
-                    before_writing()?
-                });
-            }
+            None if bytes.is_empty() && offset == 0 => return Ok(before_writing()?),
+            None if bytes.is_empty() => return Ok(()),
             _ => {}
         }
         let end = offset.saturating_add(bytes.len() as u64);

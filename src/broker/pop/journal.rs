@@ -77,6 +77,10 @@ impl Checkpoint {
             .filter(|_| record.properties.get(TAGS) == Some(CHECKPOINT_TAG))
     }
 
+    pub fn visible_at(&self) -> EpochMillis {
+        self.pop.pop_ms.saturating_add(self.invisible_ms)
+    }
+
     pub fn unacked(&self) -> impl Iterator<Item = QueueOffset> {
         let indexes =
             (0..usize::from(self.count.min(32))).filter(|index| self.acked_bits >> index & 1 == 0);
@@ -139,6 +143,11 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// Whether a Java slave that acts for another group has sent it here, to be revived.
+    pub fn is_foreign(&self, pop: &Pop) -> bool {
+        self.appender.escape.is_allowed && ![&self.broker_name, ""].contains(&&*pop.broker_name)
+    }
+
     /// The records for `work`, in batches that the log will take.
     pub fn encode(&self, work: &JournalWork) -> Result<Vec<Batch>, Refusal> {
         let (mut opened, mut closed) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());

@@ -30,6 +30,8 @@ use crate::store::{Batch, Limits, OpenError, Queue, Store};
 const PROGRESS_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
 const JOURNAL_INTERVAL: Duration = Duration::from_millis(50);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// The acks of another group's checkpoint come by timer when it is due, and may be a slot late.
+const FOREIGN_ACK_GRACE_MS: i64 = 3000;
 const MAX_REVIVED_AT_ONCE: usize = 512;
 const BATCH_LIMITS: Limits = Limits { messages: 1024, bytes: 1 << 20, entries: 1024 };
 
@@ -44,6 +46,7 @@ pub struct Reviver {
     /// Taken in hand and not yet committed. After a failure, the next try starts with these.
     expired: Vec<(Lane, QueueOffset, Flight)>,
     work: Option<JournalWork>,
+    foreign_failure: Failure,
     /// Messages delivered again, by the key of topic and group.
     revivals: Arc<Family<u64>>,
 }
@@ -76,6 +79,7 @@ impl Reviver {
             config: config.pop,
             expired: Vec::new(),
             work: None,
+            foreign_failure: Failure::of("reviving what was popped from another group"),
             revivals,
         }
     }
@@ -91,6 +95,7 @@ impl Reviver {
         for (pop, offset, flight) in recovered.in_flight() {
             if let Some(queue) =
                 self.store.queue(&pop.topic, pop.queue_id).filter(|queue| offset < queue.end())
+                && !self.journal.is_foreign(&pop)
             {
                 self.flights.restore(&Lane { queue, group: pop.group.into() }, offset, flight);
             }
@@ -181,9 +186,10 @@ impl Reviver {
                     .store
                     .read(move |reader| reader.read(&queue, offset, &Filter::All, Limits::ONE))
                     .await?;
-                found
-                    .records()
-                    .try_for_each(|record| self.stage_retry(&mut batch, &record, lane, flight))?;
+                found.records().try_for_each(|record| {
+                    let source = (&**lane.queue.topic(), lane.queue.id());
+                    self.stage_retry(&mut batch, &record, source, &lane.group, flight)
+                })?;
                 revived.extend((found.count > 0 && self.revivals.is_on()).then_some(lane));
             }
             self.journal.appender.store(batch).await?;
@@ -199,14 +205,14 @@ impl Reviver {
         &self,
         batch: &mut Batch,
         record: &Record<'_>,
-        lane: &Lane,
+        (source, source_id): (&str, QueueId),
+        group: &str,
         flight: &Flight,
     ) -> Result<(), Refusal> {
-        let (source, source_id) = (&**lane.queue.topic(), lane.queue.id());
         let name = if source.starts_with(names::RETRY_PREFIX) {
             source.to_owned()
         } else {
-            self.config.retry_source().topic(source, &lane.group)
+            self.config.retry_source().topic(source, group)
         };
         let queue_id: QueueId = if self.config.separate_retry_queues { source_id } else { 0 };
         self.topics.ensure_retry_topic(TopicConfig::new(&name, queue_id + 1))?;
@@ -216,7 +222,7 @@ impl Reviver {
             properties.remove(FIRST_POP_MS);
             properties.push_if_room(FIRST_POP_MS, flight.receipt.pop_ms.to_string());
         }
-        properties.push_if_room(ORIGIN_GROUP, &*lane.group);
+        properties.push_if_room(ORIGIN_GROUP, group);
         let reconsume_times = record.reconsume_times.saturating_add((!flight.is_suspended).into());
         let retry = Message { reconsume_times, ..record.copy_to(&name, queue_id, &properties) };
         let (Journal { appender, timers, .. }, visible_at) =
@@ -266,6 +272,14 @@ impl Reviver {
                 });
                 let until = open.map_or(found.next, |(_, offset)| *offset);
                 if until > from {
+                    let passed = found.offsets.partition_point(|offset| *offset < until);
+                    let revived = self
+                        .revive_foreign(&queue, from, found.records().take(passed).collect())
+                        .await;
+                    // It holds up this queue's progress, and nothing else.
+                    if self.foreign_failure.note(revived).is_none() {
+                        break;
+                    }
                     // A checkpoint may have closed because a change opened another, which must be
                     // in the log before this one is forgotten.
                     self.write_journal(now_ms()).await?;
@@ -279,7 +293,56 @@ impl Reviver {
         Ok(())
     }
 
+    /// Delivers again what another group's checkpoints among `passed` name, less its acks.
+    async fn revive_foreign(
+        &self,
+        queue: &Arc<Queue>,
+        from: QueueOffset,
+        mut passed: Vec<Record<'_>>,
+    ) -> Result<(), Refusal> {
+        passed.retain(|record| {
+            Checkpoint::of(record)
+                .is_some_and(|checkpoint| self.journal.is_foreign(&checkpoint.pop))
+        });
+        if passed.is_empty() {
+            return Ok(());
+        }
+        let mut recovered = Recovered::default();
+        passed.iter().for_each(|record| recovered.read(record, queue.id()));
+        let (store, queue) = (Arc::clone(&self.store), Arc::clone(queue));
+        let less_acks = tokio::task::spawn_blocking(move || {
+            let read = store.visit_blocking(&queue, from, |record| {
+                if Checkpoint::of(record).is_none() {
+                    recovered.read(record, queue.id());
+                }
+            });
+            read.map(|()| recovered.in_flight())
+        });
+        for (pop, offset, flight) in less_acks.await.map_err(Refusal::system)?? {
+            let (Journal { appender, .. }, mut batch) = (&self.journal, Batch::default());
+            // Both become part of a topic's name.
+            if !names::is_directory_name(&pop.topic) || names::check_group(&pop.group).is_err() {
+                continue;
+            }
+            let bytes = appender.escape.fetch(&pop.broker_name, (&pop.topic, pop.queue_id, offset));
+            for record in Record::all(&bytes.await?).flatten() {
+                self.stage_retry(
+                    &mut batch,
+                    &record,
+                    (&pop.topic, pop.queue_id),
+                    &pop.group,
+                    &flight,
+                )?;
+            }
+            appender.store(batch).await?;
+        }
+        Ok(())
+    }
+
     fn is_open(&self, checkpoint: &Checkpoint) -> bool {
+        if self.journal.is_foreign(&checkpoint.pop) {
+            return now_ms() < checkpoint.visible_at().saturating_add(FOREIGN_ACK_GRACE_MS);
+        }
         let Some(queue) = self.store.queue(&checkpoint.pop.topic, checkpoint.pop.queue_id) else {
             return false;
         };

@@ -320,7 +320,10 @@ impl Sender {
         {
             return Err(SendError::from(error).into());
         }
-        if names::is_closed_to_producers(send.topic) {
+        // A Java slave that acts as master sends its POP journal to other groups.
+        let has_escaped =
+            self.appender.escape.is_allowed && send.topic.starts_with(names::REVIVE_PREFIX);
+        if names::is_closed_to_producers(send.topic) && !has_escaped {
             return Err(SendError::Closed(send.topic.to_owned()).into());
         }
         let topic = match (send.topic.starts_with(names::RETRY_PREFIX), send.unit_mode) {

@@ -69,3 +69,22 @@ async fn a_strict_lock_needs_both_brokers() {
     slave.stop().await;
     assert!(!gets(&master, "a", 1, false).await);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_checkpoint_from_another_group_brings_back_its_unacknowledged_messages() {
+    let nameserver = Nameserver::start().await;
+    let (master, _slave) = start_pair(&nameserver).await;
+    let other = Member::start(&nameserver, "brokerName=broker-b").await;
+    for body in [b"acked", b"stray"] {
+        ask(&other.peer, send("T", 0, "", body)).await;
+    }
+    let pop = format!(
+        r#""t":"T","c":"g","q":0,"so":0,"pt":{},"bn":"broker-b""#,
+        boostermq::clock::now_ms()
+    );
+    for (tag, rest) in [("ck", r#""it":100,"bm":0,"n":2,"d":[0,1]"#), ("ack", r#""ao":0"#)] {
+        let (topic, body) = ("rmq_sys_REVIVE_LOG_DefaultCluster", format!("{{{pop},{rest}}}"));
+        ask(&master.peer, send(topic, 0, &format!("TAGS\u{1}{tag}"), body.as_bytes())).await;
+    }
+    await_shown(&master.peer, "%RETRY%g_T", &["stray"]).await;
+}
