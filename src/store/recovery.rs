@@ -5,6 +5,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use super::checkpoint::{Checkpoint, Mark, sizes};
@@ -68,7 +69,16 @@ pub fn recover(
             &checkpoint,
             if is_ours { checkpoint.mark } else { Mark::default() },
         );
-        replay.run(queued_until.min(indexed_until(&parts))..files_end, queued_until, durable)?;
+        let range = queued_until.min(indexed_until(&parts))..files_end;
+        std::thread::scope(|scope| {
+            // What a killed broker left in the page cache goes to the disk meanwhile.
+            let flush = || parts.log.files.sync_content(durable..files_end);
+            let flushing = (!stopped_cleanly).then(|| scope.spawn(flush));
+            replay.run(range, queued_until, durable)?;
+            let flushed =
+                flushing.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            Ok::<_, OpenError>(flushed.unwrap_or(Ok(()))?)
+        })?;
         if !replay.found_gap {
             replay.check_holes()?;
             outcome = Some((replay.mark, replay.set_aside));

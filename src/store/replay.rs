@@ -20,8 +20,9 @@ use crate::message::{LogOffset, QueueId, QueueOffset, Record};
 
 /// The topic of the record that a repair writes over a hole. No broker gives it a queue entry.
 pub const FILLER_TOPIC: &str = "_";
-/// Replay moves entries and keys to their files after this many records.
-const SPILL_RECORDS: u64 = 250_000;
+/// Replay moves entries and keys to their files after this many records. That is more than a
+/// running broker lets gather, so that a start after a crash need not write every queue's file.
+const SPILL_RECORDS: u64 = 1_500_000;
 
 pub struct Replay<'a> {
     parts: &'a Parts,
