@@ -41,6 +41,11 @@ impl Tasks {
         }
     }
 
+    /// Tells the tasks to stop, and does not wait.
+    pub fn cancel(&self) {
+        self.stop.cancel();
+    }
+
     /// Waits for every task, and gives the first error.
     pub async fn stop(mut self) -> io::Result<()> {
         self.stop.cancel();

@@ -129,7 +129,8 @@ struct Level {
 
 impl Level {
     async fn run(mut self, stop: CancellationToken) -> io::Result<()> {
-        let (queue, mut failure) = (Arc::clone(&self.queue), Failure::of("delayed messages"));
+        let (queue, mut failure) =
+            (Arc::clone(&self.queue), Failure::until(&stop, "delayed messages"));
         while !stop.is_cancelled() {
             let changed = queue.changed();
             if self.next >= queue.end() {

@@ -3,10 +3,13 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 #[derive(Debug)]
 pub struct Failure {
     work: &'static str,
     is_ongoing: bool,
+    stop: CancellationToken,
 }
 
 impl Failure {
@@ -14,12 +17,17 @@ impl Failure {
     pub const PAUSE: Duration = Duration::from_secs(1);
 
     pub fn of(work: &'static str) -> Self {
-        Self { work, is_ongoing: false }
+        Self::until(&CancellationToken::new(), work)
+    }
+
+    /// For a room, whose last writes are bound to fail when its broker is deposed.
+    pub fn until(stop: &CancellationToken, work: &'static str) -> Self {
+        Self { work, is_ongoing: false, stop: stop.clone() }
     }
 
     pub fn note<T>(&mut self, outcome: Result<T, impl Display>) -> Option<T> {
         match (&outcome, std::mem::replace(&mut self.is_ongoing, outcome.is_err())) {
-            (Err(cause), false) => {
+            (Err(cause), false) if !self.stop.is_cancelled() => {
                 tracing::error!(work = self.work, %cause, "stalled; trying again until it works")
             }
             (Ok(_), true) => tracing::info!(work = self.work, "working again"),

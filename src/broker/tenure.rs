@@ -138,6 +138,7 @@ impl Tenure {
         self.role.take(Post::Waiting);
         self.slaves.end_epoch();
         feeds.shutdown().await;
+        shift.cancel();
         self.store.follow().await;
         self.end_shift(shift).await;
         served

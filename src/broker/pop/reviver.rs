@@ -115,7 +115,7 @@ impl Reviver {
 
     pub async fn run(mut self, stop: CancellationToken) -> io::Result<()> {
         let (mut failure, mut journal_due, mut progress_due) =
-            (Failure::of("popped messages"), Instant::now(), Instant::now());
+            (Failure::until(&stop, "popped messages"), Instant::now(), Instant::now());
         while !stop.is_cancelled() {
             let turn = async {
                 self.revive().await?;

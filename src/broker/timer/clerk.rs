@@ -239,14 +239,15 @@ impl Clerk {
     }
 
     fn stand_by(&mut self, runtime: &Handle, stop: &CancellationToken) {
-        let (mut marks, mut failure) = (self.board.mark.subscribe(), Failure::of("timers"));
+        let (mut marks, mut failure) =
+            (self.board.mark.subscribe(), Failure::until(stop, "timers"));
         while runtime.block_on(stop.run_until_cancelled(marks.changed())).is_some() {
             failure.note(self.follow_mark());
         }
     }
 
     fn work(&mut self, runtime: &Handle, stop: &CancellationToken) {
-        let (queue, mut failure) = (Arc::clone(&self.queue), Failure::of("timers"));
+        let (queue, mut failure) = (Arc::clone(&self.queue), Failure::until(stop, "timers"));
         loop {
             let (changed, filed_before) = (queue.changed(), self.next_record);
             let stopping = stop.is_cancelled();
@@ -436,6 +437,8 @@ impl Clerk {
             // A slot that has fired is not opened again, unless the clock was set back.
             false => due.slot.max(self.first_unfired.min(current)),
         };
+        // A slave's later slot can be the timer's own, where a roll would deliver it early.
+        let rolls = rolls && slot < due.slot;
         let [recalls, topic] = record.properties.pick([TIMER_RECALLS, REAL_TOPIC]);
         let unit = Unit {
             previous: self.wheel.newest_in(slot),

@@ -33,7 +33,7 @@ type Sighting = (QueueOffset, QueueOffset);
 
 impl Transactions {
     pub async fn run(self: Arc<Self>, stop: CancellationToken) -> io::Result<()> {
-        let (mut failure, mut sightings) = (Failure::of("transactions"), VecDeque::new());
+        let (mut failure, mut sightings) = (Failure::until(&stop, "transactions"), VecDeque::new());
         let mut check_due = Instant::now() + self.config.check_interval;
         loop {
             let pause = check_due.saturating_duration_since(Instant::now()).min(PROGRESS_INTERVAL);

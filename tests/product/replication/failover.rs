@@ -85,7 +85,10 @@ async fn the_role_moves_back_and_forth_with_all_that_is_parked() {
     await_slaves(&second.peer, 1).await;
     let second = second.stop().await;
     await_mastery(&first).await;
-    assert!(log_of(first.home.path()) == log_of(second.path()));
+    // It may have delivered a timer again by now.
+    let [(_, own), (_, theirs)] =
+        [first.home.path(), second.path()].map(|home| log_of(home).remove(0));
+    assert!(own.starts_with(&theirs[..theirs.iter().rposition(|byte| *byte != 0).unwrap()]));
 }
 
 #[tokio::test(flavor = "multi_thread")]
