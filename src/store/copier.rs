@@ -144,8 +144,8 @@ impl<'a> Copier<'a> {
             return Ok(());
         }
         for (topic, id, offsets) in dispatch.places(&parts.config) {
-            let queue =
-                self.recent_queues.get(&parts.queues, topic, id).map_err(AppendError::from)?;
+            let queue = self.recent_queues.get(&parts.queues, topic, id);
+            let queue = Arc::clone(queue.map_err(AppendError::from)?);
             if offsets.start != queue.next_offset() {
                 self.realign(&queue, offsets.start, record)?;
             }

@@ -20,7 +20,7 @@ const ROUND_BYTES: u64 = 64 << 20;
 const SPILL_ENTRIES: usize = 205;
 /// A checkpoint is due at the first of these. They bound replay after a crash, and memory.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
-const CHECKPOINT_BYTES: u64 = 1 << 30;
+const CHECKPOINT_BYTES: u64 = 512 << 20;
 const CHECKPOINT_ENTRIES: usize = 1 << 20;
 /// After our crash, Java rebuilds queues from no more than its last ten log files.
 const CHECKPOINT_FILES: u64 = 4;

@@ -2,9 +2,12 @@
 //!
 //! A record that is damaged, or was set aside, keeps its queue offset: its entry points at the hole.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+
+use foldhash::fast::FixedState;
 
 use super::checkpoint::{Checkpoint, Mark};
 use super::dispatch::Dispatch;
@@ -23,6 +26,7 @@ pub const FILLER_TOPIC: &str = "_";
 /// Replay moves entries and keys to their files after this many records. That is more than a
 /// running broker lets gather, so that a start after a crash need not write every queue's file.
 const SPILL_RECORDS: u64 = 1_500_000;
+const RECENT_QUEUES: usize = 1 << 14;
 
 pub struct Replay<'a> {
     parts: &'a Parts,
@@ -37,12 +41,12 @@ pub struct Replay<'a> {
     recent_queues: RecentQueues,
 }
 
-/// Most records go where one of the last few went.
-pub struct RecentQueues([Option<Arc<Queue>>; 64]);
+/// Spares most records the look-up in the table of all queues.
+pub struct RecentQueues(Vec<Option<Arc<Queue>>>);
 
 impl Default for RecentQueues {
     fn default() -> Self {
-        Self([const { None }; 64])
+        Self(vec![None; RECENT_QUEUES])
     }
 }
 
@@ -52,14 +56,15 @@ impl RecentQueues {
         queues: &Queues,
         topic: &str,
         id: QueueId,
-    ) -> Result<Arc<Queue>, TooManyQueues> {
-        let slot = &mut self.0[id as usize % 64];
+    ) -> Result<&Arc<Queue>, TooManyQueues> {
+        let first = FixedState::default().hash_one(topic) as usize;
+        let slot = &mut self.0[first.wrapping_add(id as usize) % RECENT_QUEUES];
         let is_it = |queue: &Arc<Queue>| {
             queue.id() == id && **queue.topic() == *topic && !queue.is_deleted()
         };
         let queue =
             slot.take().filter(is_it).map_or_else(|| queues.get_or_create(topic, id), Ok)?;
-        Ok(Arc::clone(slot.insert(queue)))
+        Ok(slot.insert(queue))
     }
 }
 
@@ -158,9 +163,14 @@ impl<'a> Replay<'a> {
             if self.checkpoint.is_deleted(topic, entry.log_offset) {
                 continue;
             }
-            let queue =
-                self.recent_queues.get(&self.parts.queues, topic, id).map_err(io::Error::other)?;
-            if offsets.start == 0 && queue.end() > 0 {
+            let queue = self.recent_queues.get(&self.parts.queues, topic, id);
+            let queue = queue.map_err(io::Error::other)?;
+            if offsets.start == queue.end() {
+                offsets.for_each(|_| push(queue, entry, record.store_ms));
+                continue;
+            }
+            let queue = Arc::clone(queue);
+            if offsets.start == 0 {
                 // The topic was deleted and made anew.
                 queue.restart_at(0)?;
             } else if offsets.start > queue.end() {

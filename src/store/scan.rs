@@ -10,7 +10,8 @@ use crate::message::record::{self, Damage, MAGIC_V1, MAGIC_V2, MIN_LEN};
 use crate::message::{LogOffset, Record};
 
 const FIRST_READ_BYTES: usize = 16 << 10;
-const READ_BYTES: usize = 1 << 20;
+/// Small enough to leave room for the queues in the processor's cache.
+const READ_BYTES: usize = 128 << 10;
 /// The unit in which a device writes or does not write.
 const SECTOR_BYTES: u64 = 512;
 /// Longer than any record that a frame can bring.
