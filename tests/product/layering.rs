@@ -43,6 +43,7 @@ fn assert_ordered(directory: &str, list: &str, prefixes: &[&str]) {
 fn modules_import_only_those_listed_above_them() {
     assert_ordered("src", "lib.rs", &["crate"]);
     assert_ordered("src/acl", "mod.rs", &["super", "crate::acl"]);
+    assert_ordered("src/replication", "mod.rs", &["super", "crate::replication"]);
     assert_ordered("src/store", "mod.rs", &["super", "crate::store"]);
     assert_ordered("src/controller", "mod.rs", &["super", "crate::controller"]);
     assert_ordered("src/broker", "mod.rs", &["super", "crate::broker"]);
