@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, Semaphore};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::Semaphore;
 
+use super::turns::Turns;
 use crate::acl::{Actions, Caller};
 use crate::clock::now_ms;
 use crate::message::properties::{LIGHT_QUEUES, REAL_TOPIC};
@@ -30,8 +30,7 @@ impl Lookups {
         Arc::new(Self { store, searches: Semaphore::new(MAX_SEARCHES) })
     }
 
-    /// A connection's searches take turns at `line`, so at most one result waits for it.
-    pub fn by_key(self: &Arc<Self>, query: QueryMessage<'_>, line: Arc<Mutex<()>>) -> Answer {
+    pub fn by_key(self: &Arc<Self>, query: QueryMessage<'_>, turns: &Turns) -> Answer {
         let kind = if query.index_type == Some("T") { KeyKind::Tag } else { KeyKind::Key };
         let messages = if query.by_unique_key {
             UNIQUE_KEY_MESSAGES
@@ -49,7 +48,7 @@ impl Lookups {
             query.key.to_owned(),
             query.begin_ms..=query.end_ms,
         );
-        let search = async move {
+        turns.answer(async move {
             let _turn = this.searches.acquire().await;
             // Searches see keys as soon as their messages are committed.
             let header = QueryReply { indexed_ms: now_ms(), indexed_offset: this.store.log_end() };
@@ -66,12 +65,6 @@ impl Lookups {
                 _ => Frame::success().with_body(found.bytes),
             };
             Ok(reply.with_header(&header))
-        };
-        Answer::later(async move {
-            let _front = line.lock().await;
-            // A task of its own: the answers of a peer that reads nothing are not polled, and
-            // would keep their turns from everybody.
-            AbortOnDropHandle::new(tokio::spawn(search)).await.map_err(Refusal::system)?
         })
     }
 

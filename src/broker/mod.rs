@@ -6,6 +6,8 @@
 
 mod failure;
 
+mod turns;
+
 mod role;
 
 mod peers;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::admin::{
@@ -27,6 +26,7 @@ use super::send::{Sender, Sends};
 use super::static_topics::StaticTopics;
 use super::timer::Recalls;
 use super::transaction::Transactions;
+use super::turns::Turns;
 use crate::acl::{Caller, Kind};
 use crate::protocol::{Frame, Refusal, request};
 use crate::remoting::{Answer, Peer, Replies, Session};
@@ -83,7 +83,7 @@ pub struct BrokerSession {
     peer: Peer,
     sends: Sends,
     pulls: Arc<Pulls>,
-    searches: Arc<Mutex<()>>,
+    turns: Turns,
     stopwatch: Stopwatch,
     stopping: CancellationToken,
 }
@@ -93,7 +93,7 @@ impl BrokerSession {
         let sends = Sends::new(Arc::clone(&handlers.sender), peer.address());
         let pulls = Pulls::new(Arc::clone(&handlers.puller), stopping.clone());
         let stopwatch = Stopwatch::new(Arc::clone(&handlers.sender.calls));
-        Self { handlers, peer, sends, pulls, searches: Arc::default(), stopwatch, stopping }
+        Self { handlers, peer, sends, pulls, turns: Turns::default(), stopwatch, stopping }
     }
 
     /// `None` if the answer comes another way.
@@ -193,7 +193,7 @@ impl BrokerSession {
                 positions.offset_at_time(frame.header()?),
             GET_EARLIEST_MSG_STORETIME: [Topic(GET)] =>
                 Ok(positions.first_store_time(frame.header()?)),
-            QUERY_MESSAGE: [Topic(READ)] => Ok(lookups.by_key(frame.header()?, self.searches.clone())),
+            QUERY_MESSAGE: [Topic(READ)] => Ok(lookups.by_key(frame.header()?, &self.turns)),
             VIEW_MESSAGE_BY_ID: [TopicIfNamed(GET)] => lookups.by_offset(frame.header()?, caller),
 
             UPDATE_AND_CREATE_TOPIC: [Topic(CREATE)] => topic_admin.put(frame.header()?),
@@ -250,9 +250,9 @@ impl BrokerSession {
                 consumers.relay(frame, caller),
             RESUME_CHECK_HALF_MESSAGE: [Topic(UPDATE)] => halves.resume(frame.header()?),
 
-            GET_ALL_CONSUMER_OFFSET: [Cluster(GET)] => Ok(replicas.offsets()),
-            GET_ALL_DELAY_OFFSET: [Cluster(GET)] => Ok(replicas.delay_offsets()),
-            GET_TIMER_CHECK_POINT: [Cluster(GET)] => Ok(replicas.timer_mark()),
+            GET_ALL_CONSUMER_OFFSET: [Cluster(GET)] => Ok(replicas.offsets(&self.turns)),
+            GET_ALL_DELAY_OFFSET: [Cluster(GET)] => Ok(replicas.delay_offsets(&self.turns)),
+            GET_TIMER_CHECK_POINT: [Cluster(GET)] => Ok(replicas.timer_mark(&self.turns)),
             GET_TIMER_METRICS: [Cluster(GET)] => Ok(replicas.timer_counts()),
             EXCHANGE_BROKER_HA_INFO: [Cluster(UPDATE)] =>
                 Ok(replicas.exchange_addresses(frame.header()?, &self.peer)),
@@ -275,15 +275,15 @@ impl BrokerSession {
                 cold_reads::set_read_ahead(frame.header()?),
 
             UPDATE_AND_CREATE_ACL_CONFIG | DELETE_ACL_CONFIG: [Cluster(UPDATE)] =>
-                accounts.answer(frame, caller),
-            UPDATE_GLOBAL_WHITE_ADDRS_CONFIG: [Cluster(UPDATE)] => accounts.answer(frame, caller),
-            GET_BROKER_CLUSTER_ACL_INFO: [Cluster(GET)] => accounts.answer(frame, caller),
+                accounts.answer(frame, caller, &self.turns),
+            UPDATE_GLOBAL_WHITE_ADDRS_CONFIG: [Cluster(UPDATE)] => accounts.answer(frame, caller, &self.turns),
+            GET_BROKER_CLUSTER_ACL_INFO: [Cluster(GET)] => accounts.answer(frame, caller, &self.turns),
             AUTH_CREATE_USER | AUTH_UPDATE_USER | AUTH_DELETE_USER: [Cluster(UPDATE)] =>
-                accounts.answer(frame, caller),
+                accounts.answer(frame, caller, &self.turns),
             AUTH_CREATE_ACL | AUTH_UPDATE_ACL | AUTH_DELETE_ACL: [Cluster(UPDATE)] =>
-                accounts.answer(frame, caller),
+                accounts.answer(frame, caller, &self.turns),
             AUTH_GET_USER | AUTH_LIST_USER | AUTH_GET_ACL | AUTH_LIST_ACL: [Cluster(GET)] =>
-                accounts.answer(frame, caller),
+                accounts.answer(frame, caller, &self.turns),
         }
     }
 }

@@ -26,6 +26,10 @@ pub struct Epoch {
     pub start: LogOffset,
 }
 
+pub fn are_in_order(epochs: &[Epoch]) -> bool {
+    epochs.is_sorted_by(|epoch, next| epoch.number < next.number && epoch.start <= next.start)
+}
+
 /// The newest epoch that two logs share, as far as both have it.
 pub fn shared(
     (ours, our_end): (&[Epoch], LogOffset),
@@ -113,7 +117,8 @@ fn parse(bytes: &[u8]) -> Option<Vec<Epoch>> {
     let epochs: Vec<_> = lines.lines().map(entry).collect::<Option<_>>()?;
     // As in Java, 0 turns the check off, for a file that an operator has edited.
     let is_intact = [0, masked_crc(lines.as_bytes())].contains(&crc.trim().parse().ok()?);
-    (is_intact && count.trim().parse() == Ok(epochs.len())).then_some(epochs)
+    (is_intact && are_in_order(&epochs) && count.trim().parse() == Ok(epochs.len()))
+        .then_some(epochs)
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::epochs::{Epoch, EpochFile, shared};
+use super::epochs::{Epoch, EpochFile, are_in_order, shared};
 use super::slaves::Rate;
 use super::wire::{Dialect, Hello, WELCOME_HEAD_LEN, decode_epochs, decode_welcome_head};
 use crate::clock::{EpochMillis, now_ms};
@@ -261,6 +261,9 @@ impl Link<'_> {
                     );
                     let reach = transfer.offset.saturating_add(transfer.len as u64);
                     stream.take(transfer.offset, bytes, || {
+                        if !are_in_order(known) {
+                            return Err(io::Error::other("the master's epochs are out of order"));
+                        }
                         file.replace(&known[..known.partition_point(|epoch| epoch.start <= reach)])
                     })?;
                     confirmed = Some(limit);

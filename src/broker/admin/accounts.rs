@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::acl::{AccessControl, Caller};
+use crate::broker::turns::Turns;
 use crate::config::Identity;
 use crate::protocol::acl::{AclQuery, PlainAccountChange, PlainVersionReply, UserInfo, UserQuery};
 use crate::protocol::{Frame, Refusal, request, response};
@@ -41,7 +42,12 @@ impl AccountAdmin {
         })
     }
 
-    pub fn answer(self: &Arc<Self>, frame: &Frame<'_>, caller: &Caller) -> Result<Answer, Refusal> {
+    pub fn answer(
+        self: &Arc<Self>,
+        frame: &Frame<'_>,
+        caller: &Caller,
+        turns: &Turns,
+    ) -> Result<Answer, Refusal> {
         let fields = frame.fields.0.iter().map(|(name, value)| 64 + name.len() + value.len());
         let bytes =
             REQUEST_OVERHEAD_BYTES + frame.body.len() + frame.remark.len() + fields.sum::<usize>();
@@ -50,7 +56,7 @@ impl AccountAdmin {
             .charge(bytes)
             .ok_or_else(|| Refusal::system("too many requests about accounts are waiting"))?;
         let (this, frame, caller) = (Arc::clone(self), frame.clone().into_owned(), caller.clone());
-        Ok(Answer::later(async move {
+        Ok(turns.answer(async move {
             let (_turn, admin) = (this.turn.lock().await, Arc::clone(&this));
             let answered = spawn_blocking(move || (admin.serve(&frame, &caller), charge).0);
             answered.await.map_err(Refusal::system)?

@@ -8,6 +8,7 @@ use serde_json::{Map, json};
 use crate::broker::duties::Duties;
 use crate::broker::ha_port::HaPort;
 use crate::broker::role::Role;
+use crate::broker::turns::Turns;
 use crate::clock::now_ms;
 use crate::protocol::controller::{BrokerEpochs, EpochSpan};
 use crate::protocol::metadata::DataVersion;
@@ -31,10 +32,11 @@ impl Replicas {
     /// A Java slave takes progress at once, whatever its log has.
     fn once_copied(
         self: &Arc<Self>,
+        turns: &Turns,
         read: impl FnOnce(&Duties) -> Result<Frame<'static>, Refusal> + Send + 'static,
     ) -> Answer {
         let this = Arc::clone(self);
-        Answer::later(async move {
+        turns.answer(async move {
             let duties = Arc::clone(&this.duties);
             let reply = tokio::task::spawn_blocking(move || read(&duties)).await;
             this.slaves.catch_up().await;
@@ -42,17 +44,17 @@ impl Replicas {
         })
     }
 
-    pub fn offsets(self: &Arc<Self>) -> Answer {
-        self.once_copied(|duties| with_json(&duties.offsets.all()))
+    pub fn offsets(self: &Arc<Self>, turns: &Turns) -> Answer {
+        self.once_copied(turns, |duties| with_json(&duties.offsets.all()))
     }
 
-    pub fn delay_offsets(self: &Arc<Self>) -> Answer {
-        self.once_copied(|duties| with_json(&*duties.cursors.read()))
+    pub fn delay_offsets(self: &Arc<Self>, turns: &Turns) -> Answer {
+        self.once_copied(turns, |duties| with_json(&*duties.cursors.read()))
     }
 
-    pub fn timer_mark(self: &Arc<Self>) -> Answer {
+    pub fn timer_mark(self: &Arc<Self>, turns: &Turns) -> Answer {
         let is_master = self.role.is_master();
-        self.once_copied(move |duties| match *duties.timers.mark.borrow() {
+        self.once_copied(turns, move |duties| match *duties.timers.mark.borrow() {
             None if is_master => Err(Refusal::system("the timers have only just begun")),
             mark => Ok(Frame::success().with_body(mark.unwrap_or_default().encode())),
         })

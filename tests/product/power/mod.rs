@@ -11,6 +11,7 @@ mod client;
 mod disk;
 mod medium;
 mod model;
+mod replica;
 mod story;
 mod workload;
 

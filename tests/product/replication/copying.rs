@@ -2,27 +2,13 @@
 
 use std::sync::Arc;
 
-use boostermq::disk::{Disk, OsDisk, Span};
-use boostermq::store::{Copier, CopyError, Reach, Store, check};
+use boostermq::disk::{Disk, OsDisk};
+use boostermq::store::{Copier, CopyError, check};
 use tempfile::tempdir;
 
 use super::log_of;
 use crate::support::broker_config;
-use crate::support::store::{Running, TINY, open};
-
-fn bytes_at(store: &Store, at: u64) -> Vec<u8> {
-    let (span, mut bytes) = (store.span_for_replicas(Span { at, len: 4096 }), Vec::new());
-    store.read_for_replicas(span, Reach::Disk, &mut bytes).unwrap();
-    bytes
-}
-
-async fn catch_up(slave: &Running, master: &Running) {
-    slave.store.follow().await;
-    let mut copier = Copier::new(&slave.store, slave.store.written()).unwrap();
-    while copier.position() < master.store.written() {
-        copier.take(&bytes_at(&master.store, copier.position())).unwrap();
-    }
-}
+use crate::support::store::{Running, TINY, bytes_at, copy_log, open};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_flipped_bit_is_copied() {
@@ -52,7 +38,7 @@ async fn a_topic_that_the_master_made_anew_starts_anew() {
     }
     master.store.delete_topic("T").unwrap();
     master.put("T", 0, "key", b"new").await;
-    catch_up(&slave, &master).await;
+    copy_log(&slave, &master).await;
     assert_eq!(slave.read("T", 0), [b"new"]);
     slave.crash().await;
     assert_eq!(open(homes[1].path()).read("T", 0), [b"new"]);
@@ -74,15 +60,15 @@ async fn a_cut_leaves_exactly_the_store_of_the_new_master() {
             }
         };
         fill(&old, shared, 1).await;
-        catch_up(&new, &old).await;
+        copy_log(&new, &old).await;
         let (agreed, spare_home) = (new.store.written(), tempdir().unwrap());
         if is_held_back {
             let source = open(spare_home.path());
-            catch_up(&source, &old).await;
+            copy_log(&source, &old).await;
             source.store.lead().unwrap();
             fill(&source, lost, 2).await;
             old.store.confirm(agreed / 2);
-            catch_up(&old, &source).await;
+            copy_log(&old, &source).await;
             assert_eq!(old.store.log_end(), agreed, "seed {seed}");
             source.stop().await;
         } else {
@@ -104,7 +90,7 @@ async fn a_cut_leaves_exactly_the_store_of_the_new_master() {
         }
         old.store.cut(agreed).unwrap();
         old.store.confirm(u64::MAX);
-        catch_up(&old, &new).await;
+        copy_log(&old, &new).await;
         if crashes {
             old.crash().await;
             old = open(homes[0].path());

@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use boostermq::disk::Span;
 use boostermq::filter::Filter;
 use boostermq::message::{Message, PropertyList};
-use boostermq::store::{Author, Batch, KeyKind, Limits, OpenError, Place, Reach, ReadError, Store};
+use boostermq::store::{
+    Author, Batch, Copier, KeyKind, Limits, OpenError, Place, Reach, ReadError, Store,
+};
 use tokio::task::JoinHandle;
 
 use super::disk::{Switches, test_disk};
@@ -97,6 +100,20 @@ impl Running {
         self.switches.dead.store(true, SeqCst);
         self.store.close();
         self.task.await.unwrap().unwrap_err();
+    }
+}
+
+pub fn bytes_at(store: &Store, at: u64) -> Vec<u8> {
+    let (span, mut bytes) = (store.span_for_replicas(Span { at, len: 4096 }), Vec::new());
+    store.read_for_replicas(span, Reach::Disk, &mut bytes).unwrap();
+    bytes
+}
+
+pub async fn copy_log(slave: &Running, master: &Running) {
+    slave.store.follow().await;
+    let mut copier = Copier::new(&slave.store, slave.store.written()).unwrap();
+    while copier.position() < master.store.written() {
+        copier.take(&bytes_at(&master.store, copier.position())).unwrap();
     }
 }
 
