@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::duties::{Duties, Shift};
@@ -26,8 +26,6 @@ use crate::replication::{Election, Epoch, EpochFile, Halt, Membership, Slaves};
 use crate::store::Store;
 use crate::tasks::Tasks;
 
-/// A slave's pause between tries doubles from the first of these to the second.
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(500)];
 const CALL_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Tenure {
@@ -192,41 +190,30 @@ impl Tenure {
             membership = Some(Membership { id, master_epoch: *epoch, epochs, config });
         }
         self.begin_shift(shift, next).await?;
-        let (mut failure, mut pause) = (Failure::of("copying the master's log"), RETRY_PAUSES[0]);
         let (mut told, elected) = (self.role.master.subscribe(), elected.map(|master| master.1));
+        let mut retries = Retries::default();
         while !over.is_cancelled() {
-            let named = told.borrow_and_update().clone();
+            let (named, began) = (told.borrow_and_update().clone(), Instant::now());
             let attempt = async {
-                let Some(master) = over.run_until_cancelled(self.find(named, &elected)).await
-                else {
+                let found = over.run_until_cancelled(self.find(named, &elected)).await;
+                let Some(master) = found.transpose().map_err(io::Error::other)? else {
                     return Ok(());
                 };
-                let master = master.map_err(io::Error::other)?;
                 self.copy(master, membership.clone(), !acts, over).await
             };
-            let began_ms = crate::clock::now_ms();
-            let outcome = tokio::select! {
+            let mut outcome = tokio::select! {
                 outcome = attempt => outcome,
                 error = shift.died() => return Err(error),
             };
-            if self.role.replica.status().read_ms > began_ms + 1000 {
-                (pause, _) = (RETRY_PAUSES[0], failure.note(Ok::<_, Halt>(())));
+            if let Err(Halt::MustCut(offset)) = outcome {
+                self.end_shift(shift).await;
+                outcome = self.cut(offset).await?;
+                self.begin_shift(shift, next).await?;
             }
-            let outcome = match outcome {
-                Err(Halt::MustCut(offset)) => {
-                    self.end_shift(shift).await;
-                    let cut = self.cut(offset).await?;
-                    self.begin_shift(shift, next).await?;
-                    cut
-                }
-                outcome => outcome,
-            };
-            // The first tries may come before the master knows of its post.
-            if outcome.is_err() && pause == RETRY_PAUSES[1] {
-                failure.note(outcome);
+            if let Err(halt) = outcome {
+                let pause = retries.note(&halt, began.elapsed());
+                over.run_until_cancelled(timeout(pause, told.changed())).await;
             }
-            over.run_until_cancelled(timeout(pause, told.changed())).await;
-            pause = (2 * pause).min(RETRY_PAUSES[1]);
         }
         if acts {
             self.end_shift(shift).await;
@@ -291,5 +278,33 @@ impl Tenure {
             duties.rewind().map(Ok)
         })
         .await?
+    }
+}
+
+/// How a slave goes on after a failure.
+#[derive(Default)]
+struct Retries {
+    pause: Duration,
+    last_logged: String,
+}
+
+impl Retries {
+    /// Returns the pause before the next try.
+    fn note(&mut self, halt: &Halt, lasted: Duration) -> Duration {
+        const LONGEST: Duration = Duration::from_millis(500);
+        let is_lasting = !matches!(halt, Halt::Io(_));
+        let was_working = lasted > 5 * CALL_LIMIT;
+        self.pause = match () {
+            () if is_lasting => 10 * LONGEST,
+            () if was_working => Duration::from_millis(10),
+            () => (2 * self.pause).clamp(Duration::from_millis(10), LONGEST),
+        };
+        // The first tries may come before the master knows of its post.
+        let cause = halt.to_string();
+        if was_working || (self.pause >= LONGEST && cause != self.last_logged) {
+            tracing::error!(cause, "cannot copy the master's log; trying again until it works");
+            self.last_logged = cause;
+        }
+        self.pause
     }
 }

@@ -15,10 +15,13 @@ mod slaves;
 
 mod feed;
 
+mod intake;
+
 mod replica;
 
 pub use epochs::{Epoch, EpochFile};
 pub use feed::feed;
 pub use identity::{Claim, IdentityFile};
-pub use replica::{Halt, LinkStatus, Membership, Replica};
+pub use intake::Halt;
+pub use replica::{LinkStatus, Membership, Replica};
 pub use slaves::{Copied, Election, SlaveStatus, Slaves};

@@ -15,37 +15,18 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::epochs::{Epoch, EpochFile, are_in_order, shared};
+use super::intake::{Halt, Intake};
 use super::slaves::Rate;
 use super::wire::{Dialect, Hello, WELCOME_HEAD_LEN, decode_epochs, decode_welcome_head};
 use crate::clock::{EpochMillis, now_ms};
 use crate::config::{FailoverConfig, LinkConfig};
-use crate::disk::Span;
 use crate::message::LogOffset;
-use crate::store::{Copier, CopyError, Reach, Store};
+use crate::store::Store;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(1);
 const READ_BYTES: usize = 512 << 10;
 /// While more keeps coming, a flush waits for no more than this.
 const MAX_UNFLUSHED_BYTES: u64 = 16 << 20;
-
-/// Why copying has stopped.
-#[derive(Debug, thiserror::Error)]
-pub enum Halt {
-    #[error("the log must be cut at offset {0}")]
-    MustCut(LogOffset),
-    #[error(
-        "the master's log differs from ours at offset {0}, so nothing is copied; save what you need of this store, then empty it"
-    )]
-    Diverged(LogOffset),
-    #[error("the master's log has no epoch in common with ours; empty this store to copy it anew")]
-    NoSharedEpoch,
-    #[error("the master sends offset {sent} where {expected} should follow")]
-    OutOfStep { sent: LogOffset, expected: LogOffset },
-    #[error(transparent)]
-    Copy(#[from] CopyError),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
 
 /// What a slave has in controller mode.
 #[derive(Debug, Clone)]
@@ -172,18 +153,6 @@ struct Link<'a> {
     reported_at: Instant,
 }
 
-/// The master's log as it comes in.
-struct Stream<'a> {
-    store: &'a Store,
-    /// The offset of the next byte to come. `None` while an empty log waits for its start.
-    next: Option<LogOffset>,
-    /// Below this the bytes are only compared with ours.
-    own_end: LogOffset,
-    copier: Option<Copier<'a>>,
-    /// The start of a record that is not whole yet.
-    partial: Vec<u8>,
-}
-
 impl Link<'_> {
     fn run(mut self, membership: Option<&Membership>) -> Halt {
         let store = &*self.replica.store;
@@ -240,13 +209,12 @@ impl Link<'_> {
         mut epochs: Option<(Vec<Epoch>, &EpochFile)>,
     ) -> Result<std::convert::Infallible, Halt> {
         let store = &*self.replica.store;
-        let (own_end, next) = (store.written(), Some(from).filter(|from| *from > 0));
-        let mut stream = Stream { store, next, own_end, copier: None, partial: Vec::new() };
+        let (own_end, mut intake) = (store.written(), Intake::new(store, from));
         let (head_len, mut confirmed) = (self.dialect.transfer_head_len(), None);
         let mut heard_at = Instant::now();
         self.report(from, own_end)?;
         loop {
-            let has_more = self.receive(&mut heard_at, stream.unflushed_bytes() == 0)?;
+            let has_more = self.receive(&mut heard_at, intake.unflushed_bytes() == 0)?;
             while let Some(head) = self.input.filled().get(..head_len) {
                 let transfer = self.dialect.decode_transfer(head)?;
                 let Some(bytes) = self.input.filled().get(head_len..head_len + transfer.len) else {
@@ -254,13 +222,13 @@ impl Link<'_> {
                 };
                 if let (Some((known, file)), Some((epoch, limit))) =
                     (&mut epochs, transfer.standing)
-                    && stream.is_verified_by(bytes.len())
+                    && intake.is_verified_by(bytes.len())
                 {
-                    known.extend(
-                        known.last().is_none_or(|last| last.number < epoch.number).then_some(epoch),
-                    );
+                    if known.last().is_none_or(|last| last.number < epoch.number) {
+                        known.push(epoch);
+                    }
                     let reach = transfer.offset.saturating_add(transfer.len as u64);
-                    stream.take(transfer.offset, bytes, || {
+                    intake.take(transfer.offset, bytes, || {
                         if !are_in_order(known) {
                             return Err(io::Error::other("the master's epochs are out of order"));
                         }
@@ -268,17 +236,19 @@ impl Link<'_> {
                     })?;
                     confirmed = Some(limit);
                 } else {
-                    stream.take(transfer.offset, bytes, || Ok(()))?;
+                    intake.take(transfer.offset, bytes, || Ok(()))?;
                 }
                 self.input.consume(head_len + transfer.len);
             }
-            if !has_more || stream.unflushed_bytes() >= MAX_UNFLUSHED_BYTES {
-                let reached = stream.flush()?;
+            if !has_more || intake.unflushed_bytes() >= MAX_UNFLUSHED_BYTES {
+                let reached = intake.flush()?;
                 let is_due = self.reported_at.elapsed() >= self.replica.config.heartbeat_interval;
                 if reached > self.reported || is_due {
                     self.report(reached, own_end)?;
                 }
-                confirmed.take().map(|limit| store.confirm(limit));
+                if let Some(limit) = confirmed.take() {
+                    store.confirm(limit);
+                }
             }
         }
     }
@@ -310,78 +280,10 @@ impl Link<'_> {
         self.socket.write_all(&self.dialect.encode_report(end))?;
         (self.reported, self.reported_at) = (end, Instant::now());
         let mut status = self.replica.status.lock();
+        if !status.is_up && end >= own_end {
+            tracing::info!(master = ?status.master, from = own_end, "copying the master's log");
+        }
         (status.is_up, status.written_ms) = (end >= own_end, now_ms());
         Ok(())
-    }
-}
-
-impl Stream<'_> {
-    fn unflushed_bytes(&self) -> u64 {
-        self.copier.as_ref().map_or(0, Copier::unflushed_bytes)
-    }
-
-    /// Whether all of our own log will have been compared after `len` more bytes.
-    fn is_verified_by(&self, len: usize) -> bool {
-        self.next.unwrap_or(0) + len as u64 >= self.own_end
-    }
-
-    /// `before_writing` runs once the bytes are known to belong to our history.
-    fn take(
-        &mut self,
-        offset: LogOffset,
-        mut bytes: &[u8],
-        before_writing: impl FnOnce() -> io::Result<()>,
-    ) -> Result<(), Halt> {
-        match self.next {
-            Some(expected) if expected != offset => {
-                return Err(Halt::OutOfStep { sent: offset, expected });
-            }
-            None if bytes.is_empty() && offset == 0 => return Ok(before_writing()?),
-            None if bytes.is_empty() => return Ok(()),
-            _ => {}
-        }
-        let end = offset.saturating_add(bytes.len() as u64);
-        let known = (self.own_end.saturating_sub(offset) as usize).min(bytes.len());
-        if let Some(known) = bytes.split_off(..known).filter(|known| !known.is_empty()) {
-            let (span, mut own) = (Span { at: offset, len: known.len() }, Vec::new());
-            let span = self.store.span_for_replicas(span);
-            self.store.read_for_replicas(span, Reach::Disk, &mut own).map_err(io::Error::other)?;
-            if own != known {
-                return Err(Halt::Diverged(offset));
-            }
-        }
-        before_writing()?;
-        self.next = Some(end);
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        let start = end - bytes.len() as u64;
-        let copier = match &mut self.copier {
-            Some(copier) => copier,
-            none => none.insert(Copier::new(self.store, start)?),
-        };
-        // After a blank, the rest of its file is passed over.
-        let skipped = (copier.position().saturating_sub(start) as usize).min(bytes.len());
-        if self.partial.is_empty() {
-            copier.take(&bytes[skipped..])?;
-        } else {
-            self.partial.extend_from_slice(bytes);
-            copier.take(&self.partial)?;
-        }
-        let left = end.saturating_sub(copier.position()) as usize;
-        if self.partial.is_empty() {
-            self.partial.extend_from_slice(&bytes[bytes.len() - left..]);
-        } else {
-            self.partial.drain(..self.partial.len() - left);
-        }
-        Ok(())
-    }
-
-    /// Returns how far the log can be reported.
-    fn flush(&mut self) -> Result<LogOffset, Halt> {
-        let next = self.next.unwrap_or(0);
-        let Some(copier) = &mut self.copier else { return Ok(next) };
-        copier.flush()?;
-        Ok(copier.position().min(next))
     }
 }
