@@ -121,7 +121,7 @@ impl Decider {
         if epoch(&before) != epoch(&foreseen)
             && let Some(master) = foreseen.and_then(|group| group.master)
         {
-            self.liveness().expect(name, master);
+            self.liveness().crown(name, master);
         }
         let group = self.quorum.commit(Command { group: name.to_owned(), change }).await??;
         self.news.notify_one();

@@ -61,7 +61,7 @@ impl Election<'_> {
     /// have lost the end of its log, so it must not write on under the same epoch.
     pub fn on_registration(self, id: u64, address: &str) -> Option<Change> {
         let has_moved = self.group.master_fields().address != Some(address);
-        let is_new_process = has_moved || self.life(id) != Life::Alive;
+        let is_new_process = has_moved || !self.liveness.is_crowned(self.name, id);
         (self.group.master == Some(id) && is_new_process).then(|| self.elect(None))
     }
 

@@ -48,12 +48,20 @@ struct Pulse {
     timeout: Duration,
     line: Line,
     standing: Standing,
+    /// Whether we have made it master since this connection began.
+    is_crowned: bool,
 }
 
 impl Pulse {
     fn awaited(since: Instant) -> Self {
         let standing = Standing::default();
-        Self { heard: since, timeout: DEFAULT_TIMEOUT, line: Line::None, standing }
+        Self {
+            heard: since,
+            timeout: DEFAULT_TIMEOUT,
+            line: Line::None,
+            standing,
+            is_crowned: false,
+        }
     }
 
     fn is_heard_within(&self, span: Duration, now: Instant) -> bool {
@@ -112,7 +120,9 @@ impl Liveness {
             Some(Line::Open(newer)) if newer > connection => newer,
             _ => connection,
         };
+        let continues = |last: Pulse| [Line::None, Line::Open(line)].contains(&last.line);
         let pulse = Pulse {
+            is_crowned: last.is_some_and(|last| last.is_crowned && continues(last)),
             heard: self.now,
             timeout: timeout.clamp(TICK, MAX_TIMEOUT),
             line: Line::Open(line),
@@ -126,11 +136,15 @@ impl Liveness {
         is_news
     }
 
-    /// For a broker that is made master on other grounds than its heartbeats.
-    pub fn expect(&mut self, name: &str, id: u64) {
-        if self.life(name, id) != Life::Alive {
-            self.put(name, id, Pulse::awaited(self.now));
-        }
+    /// A broker is being made master, perhaps before its first heartbeat has come.
+    pub fn crown(&mut self, name: &str, id: u64) {
+        let alive = self.pulse(name, id).filter(|_| self.life(name, id) == Life::Alive);
+        self.put(name, id, Pulse { is_crowned: true, ..alive.unwrap_or(Pulse::awaited(self.now)) });
+    }
+
+    /// Whether the process that we hear is surely the one that was made master.
+    pub fn is_crowned(&self, name: &str, id: u64) -> bool {
+        self.standing(name, id).and(self.pulse(name, id)).is_some_and(|pulse| pulse.is_crowned)
     }
 
     pub fn disconnect(&mut self, connection: ConnectionId) {
@@ -138,6 +152,7 @@ impl Liveness {
         for pulse in pulses.filter(|pulse| pulse.line == Line::Open(connection)) {
             let was_alive = pulse.is_heard_within(pulse.timeout, self.now);
             pulse.line = if was_alive { Line::Closed } else { Line::None };
+            pulse.is_crowned = false;
         }
     }
 

@@ -14,7 +14,7 @@ use crate::config::Seat;
 use crate::protocol::{Refusal, request, response};
 use crate::remoting::CallError;
 
-const STATUS_LIMIT: Duration = Duration::from_secs(1);
+const STATUS_LIMIT: Duration = Duration::from_secs(3);
 /// A change of members waits for the newcomer to catch up.
 pub const OPERATION_LIMIT: Duration = Duration::from_secs(30);
 

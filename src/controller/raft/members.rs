@@ -46,9 +46,14 @@ impl Quorum {
 
     async fn seek_seat(&self) -> Result<(), String> {
         let own = self.status();
+        let (id, is_blank) = (own.id, own.voters.is_empty());
         let others = self.config.peers.iter().filter(|seat| **seat != own.seat);
         let mut answers = join_all(others.map(|seat| self.status_of(seat))).await;
         answers.push(Ok(own));
+        if is_blank && answers.iter().flatten().any(|status| status.voters.contains_key(&id)) {
+            // We are a founder, and the log is on its way.
+            return Ok(());
+        }
         if answers.iter().flatten().any(|status| !status.voters.is_empty()) {
             let leader = answers.iter().flatten().find_map(|status| status.leader.as_ref());
             let leader = leader.ok_or("a quorum exists, but has no leader")?;

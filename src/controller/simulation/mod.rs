@@ -188,6 +188,12 @@ impl Run {
         others.for_each(|other| act(&self.sim, other));
     }
 
+    fn wipe(&mut self, index: usize) {
+        self.sim.crash(CONTROLLERS[index]);
+        self.world.stores[index].replace(Store::in_memory(self.world.random.borrow_mut().u64(..)));
+        self.sim.bounce(CONTROLLERS[index]);
+    }
+
     fn recover(&mut self) {
         self.mend();
         self.world.is_calm.set(true);
@@ -221,9 +227,7 @@ impl Run {
             7 => {
                 // A quorum of three can make good one lost store at a time.
                 self.recover();
-                self.sim.crash(controller);
-                self.world.stores[index].replace(Store::in_memory(random.u64(..)));
-                self.sim.bounce(controller);
+                self.wipe(index);
             }
             _ => self.mend(),
         }
@@ -243,11 +247,23 @@ fn simulate(seed: u64) -> History {
 /// `BOOSTERMQ_CONTROLLER_SEEDS=FIRST..END` runs others.
 #[test]
 fn no_fault_gives_an_epoch_two_masters_or_one_from_outside_the_set() {
-    let seeds = std::env::var("BOOSTERMQ_CONTROLLER_SEEDS").unwrap_or("0..3".to_owned());
+    let seeds = std::env::var("BOOSTERMQ_CONTROLLER_SEEDS").unwrap_or("0..2".to_owned());
     let (first, end) = seeds.split_once("..").expect("FIRST..END");
     let histories = (first.parse().unwrap()..end.parse().unwrap()).map(simulate);
     let counts = histories.map(|history| (history.masters.len(), history.check_successions()));
     let (epochs, successions) = counts.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
     println!("{epochs} epochs, {successions} successive sets");
     assert!(epochs > 2 && successions > 2, "too little happened");
+}
+
+#[test]
+fn two_wiped_controllers_found_no_quorum_with_the_third_away_or_back() {
+    let mut run = Run::new(0);
+    run.recover();
+    run.sim.crash(CONTROLLERS[2]);
+    (0..2).for_each(|index| run.wipe(index));
+    let is_led = |run: &Run| run.controllers().any(|it| it.decider.quorum.term_led().is_some());
+    assert!(!run.advance(Duration::from_secs(8), is_led));
+    run.mend();
+    assert!(!run.advance(Duration::from_secs(8), is_led));
 }

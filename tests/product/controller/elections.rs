@@ -96,8 +96,10 @@ async fn a_restart_keeps_the_master_unless_that_restarted_too() {
     let _controller = site.start(0, 1, "").await;
     let (_, peer) = site.leader(&[0]).await;
     assert_eq!(brokers[1].register(&peer).await, (Some(1), 1));
-    assert_eq!(brokers[0].register(&peer).await, (None, 0));
-    assert_eq!(role_in(&ask(&peer, elect(1, false)).await), (Some(1), 3));
+    let _line = brokers[0].beat(&site.address(0), 1, LONG_MILLIS).await;
+    brokers[0].register(&peer).await;
+    brokers[0].is_told(1, 3).await;
+    assert_eq!(brokers[0].register(&peer).await, (Some(1), 3));
 }
 
 #[tokio::test]

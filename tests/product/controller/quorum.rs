@@ -1,7 +1,6 @@
 //! Several controllers: lost stores, snapshots, and changes of members.
 
 use boostermq::controller::Operation;
-use boostermq::protocol::response::CONTROLLER_NOT_LEADER;
 use futures_util::future::join_all;
 
 use super::*;
@@ -34,33 +33,18 @@ async fn agreed_set(site: &Site, candidates: &[usize]) -> SyncStateSet {
 }
 
 #[tokio::test]
-async fn wiped_controllers_found_no_second_quorum_and_one_at_a_time_is_taken_back() {
+async fn a_wiped_controller_is_taken_back_as_a_newcomer() {
     let (site, controllers, set) = three().await;
     let founders = site.voters(0).await;
     join_all(controllers.into_iter().map(Controller::stop)).await;
-    let second = site.home.path().join("boostermq-n1.redb");
-    let kept = second.with_extension("kept");
-    std::fs::rename(&second, &kept).unwrap();
     site.wipe(0);
-
-    // Two of three are blank, and the third is away. The first looks as soon as it starts.
-    let blank = site.start(1, 3, SHORT_LOG).await;
-    let _first = site.start(0, 3, SHORT_LOG).await;
-    let peer = connect(&site.address(0)).await.unwrap();
-    for _ in 0..200 {
-        assert_eq!(code_of(&peer, claim(1, "a:1;1")).await, CONTROLLER_NOT_LEADER);
-    }
-    assert!(site.voters(0).await.is_empty());
-
-    blank.stop().await.unwrap();
-    std::fs::rename(&kept, &second).unwrap();
-    let (second, _third) = (site.start(1, 3, SHORT_LOG).await, site.start(2, 3, SHORT_LOG).await);
+    let mut controllers = join_all((0..3).map(|index| site.start(index, 3, SHORT_LOG))).await;
     eventually("the first has a vote under a new id", async || {
         let voters = site.voters(0).await;
         voters.len() == 3 && voters.difference(&founders).count() == 1
     })
     .await;
-    second.stop().await.unwrap();
+    controllers.remove(1).stop().await.unwrap();
     assert_eq!(agreed_set(&site, &[0, 2]).await, set);
 }
 
