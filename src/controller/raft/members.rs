@@ -15,11 +15,9 @@ use super::Quorum;
 use super::types::NodeId;
 use crate::config::{MAX_CONTROLLERS, Seat};
 use crate::controller::operator::{OPERATION_LIMIT, Operation, Status};
-use crate::protocol::{Refusal, response};
+use crate::protocol::Refusal;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// A controller that waits to be added may do so for days.
-const REFUSED_PAUSE: Duration = Duration::from_secs(1);
 /// Enough for most. A larger snapshot goes on arriving, and a later try finds it there.
 const REJOIN_LIMIT: Duration = Duration::from_secs(3);
 
@@ -36,9 +34,6 @@ impl Quorum {
                     tracing::warn!(?obstacle, "not in a quorum yet");
                 }
                 last_obstacle = obstacle;
-                if !self.status().voters.is_empty() {
-                    sleep(REFUSED_PAUSE).await;
-                }
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -155,11 +150,9 @@ impl Quorum {
         &self,
         edit: impl AsyncFnOnce(&mut BTreeMap<NodeId, Seat>) -> Result<(), String>,
     ) -> Result<(), Refusal> {
-        let _alone = self.changing_members.try_lock().map_err(|_| {
-            Refusal::new(response::SYSTEM_BUSY, "another change of members is under way")
-        })?;
-        self.settle().await?;
         let change = async {
+            let _alone = self.changing_members.lock().await;
+            self.settle().await?;
             let members = self.raft.metrics().borrow_watched().membership_config.clone();
             // Of a change that was cut short, this takes the goal.
             let goal = members.get_joint_config().last().into_iter().flatten();

@@ -83,3 +83,18 @@ async fn the_registry_outlives_all_of_its_founders() {
     join_all(controllers.into_iter().map(Controller::stop)).await;
     assert_eq!(agreed_set(&site, &[3]).await, set);
 }
+
+#[tokio::test]
+async fn a_controller_moves_to_a_new_address_with_its_store() {
+    let (site, mut controllers, set) = three().await;
+    controllers.pop().unwrap().stop().await.unwrap();
+    let file = site.file(2, 3).replace(&site.address(2), &site.address(5));
+    let _moved = site.start(2, 3, &file).await;
+    eventually("it has heard of its own move", async || {
+        let status = Operator::default().status(&site.address(5)).await.unwrap();
+        status.voters[&status.id] == status.seat
+    })
+    .await;
+    controllers.remove(0).stop().await.unwrap();
+    assert_eq!(agreed_set(&site, &[1, 5]).await, set);
+}
