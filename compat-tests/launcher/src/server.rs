@@ -12,6 +12,7 @@ pub const SETTINGS_FILE: &str = "server.conf";
 const CONTROLLER_DEFAULTS: [(&str, &str); 3] = [
     ("controllerDLegerGroup", "controllers"),
     ("controllerStorePath", "$HOME/store"),
+    // Java's files are 1 GiB otherwise. Ours has no such setting.
     ("mappedFileSize", "16777216"),
 ];
 

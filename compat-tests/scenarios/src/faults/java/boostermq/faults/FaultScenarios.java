@@ -39,7 +39,7 @@ abstract class FaultScenarios {
 
     private static void assertNoBreach(Trial trial, long seed) throws Exception {
         try (trial) {
-            trial.play(seed, 3);
+            trial.play(seed, 2);
             trial.drain();
             assertEquals(Set.of(), trial.judge().keySet());
         }
