@@ -43,6 +43,8 @@ pub mod broker;
 
 pub mod cluster;
 
+pub mod console;
+
 pub mod bench;
 
 pub mod cli;

@@ -12,6 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::credentials::{CredentialFlags, TlsFlag};
 use crate::acl::Signer;
 use crate::bench::{self, Plan};
+use crate::cluster::text::plain;
 use crate::cluster::{Cluster, Outgoing, Placement, Pulled, pull};
 use crate::config::RegistrationConfig;
 use crate::message::properties::{KEYS, TAGS};
@@ -23,9 +24,10 @@ use crate::remoting::{CallError, connect};
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
 
 #[derive(Debug, clap::Args)]
-struct ClusterFlags {
+#[command(next_help_heading = "Connection")]
+pub struct ClusterFlags {
     /// The nameservers, as host:port;host:port
-    #[arg(short = 'n', long = "namesrvAddr", value_name = "ADDRS", env = "NAMESRV_ADDR", default_value = DEFAULT_NAMESERVER)]
+    #[arg(short = 'n', long = "namesrvAddr", value_name = "ADDRS", env = "NAMESRV_ADDR", default_value = DEFAULT_NAMESERVER, global = true)]
     nameservers: String,
     #[command(flatten)]
     credentials: CredentialFlags,
@@ -34,7 +36,7 @@ struct ClusterFlags {
 }
 
 impl ClusterFlags {
-    fn cluster(&self) -> anyhow::Result<Cluster> {
+    pub fn cluster(&self) -> anyhow::Result<Cluster> {
         self.tls.apply()?;
         Ok(Cluster::new(
             RegistrationConfig::split_addresses(&self.nameservers)
@@ -44,22 +46,10 @@ impl ClusterFlags {
     }
 }
 
-/// Other people's text, with nothing in it that a terminal would act on.
-fn plain(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for character in String::from_utf8_lossy(bytes).chars() {
-        match character {
-            '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' => {
-                text.extend(character.escape_default())
-            }
-            _ if character.is_control() => text.extend(character.escape_default()),
-            _ => text.push(character),
-        }
-    }
-    text
-}
-
 #[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  boostermq send Orders '{\"id\":7}' --tag paid --keys order-7\n  boostermq send Orders - <order.json"
+)]
 pub struct Send {
     topic: String,
     /// The body, or - to read it from standard input
@@ -91,7 +81,7 @@ impl Send {
             .cluster()?
             .send(Outgoing { topic: &self.topic, tag: &self.tag, keys: &self.keys, body: &body })
             .await?;
-        let broker = plain(sent.broker_name.as_bytes());
+        let broker = plain(&sent.broker_name);
         Ok(writeln!(
             io::stdout(),
             "sent {} to {} on {broker}, queue {}, offset {}",
@@ -104,6 +94,9 @@ impl Send {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  boostermq tail Orders\n  boostermq tail Orders --from-start --count 10"
+)]
 pub struct Tail {
     topic: String,
     /// Begin with the oldest stored messages, not with the next to arrive
@@ -168,7 +161,7 @@ impl Tail {
                             cursor.offset = next;
                         }
                         Err(_) if was_failing => {}
-                        Err(error) => eprintln!("queue {}: {}; trying again", cursor.queue_id, plain(error.to_string().as_bytes())),
+                        Err(error) => eprintln!("queue {}: {}; trying again", cursor.queue_id, plain(error.to_string())),
                     }
                     pulls.push(self.pull(cluster, cursor));
                 }

@@ -11,7 +11,7 @@ const SECRET_VARIABLE: &str = "BOOSTERMQ_SECRET_KEY";
 #[derive(Debug, clap::Args)]
 pub struct CredentialFlags {
     /// Sign requests as this account, with the secret in BOOSTERMQ_SECRET_KEY
-    #[arg(long, value_name = "NAME", env = "BOOSTERMQ_ACCESS_KEY")]
+    #[arg(long, value_name = "NAME", env = "BOOSTERMQ_ACCESS_KEY", global = true)]
     access_key: Option<String>,
 }
 
@@ -30,7 +30,7 @@ impl CredentialFlags {
 #[derive(Debug, clap::Args)]
 pub struct TlsFlag {
     /// Connect by TLS, with the -Dtls.* settings in JAVA_OPT_EXT. Without any, no certificate is checked
-    #[arg(long)]
+    #[arg(long, global = true)]
     tls: bool,
 }
 

@@ -4,7 +4,11 @@ mod credentials;
 
 mod clients;
 
+mod operator;
+
 mod acl;
+
+mod console;
 
 mod servers;
 
@@ -12,10 +16,10 @@ mod controller;
 
 mod store;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 use tracing_subscriber::EnvFilter;
 
@@ -55,12 +59,16 @@ enum Command {
     Broker(servers::BrokerCommand),
     /// Run a controller, in place of mqcontroller, or manage a quorum of them
     Controller(controller::ControllerCommand),
+    /// Serve the web console for any RocketMQ cluster
+    Console(servers::ConsoleCommand),
     /// Check, repair or print a broker's store
     #[command(subcommand)]
     Store(store::StoreCommand),
     /// Carry users over from a Java broker
     #[command(subcommand)]
     Acl(acl::AclCommand),
+    #[command(flatten)]
+    Operator(operator::OperatorCommand),
     /// Send one message
     Send(clients::Send),
     /// Print a topic's messages as they arrive
@@ -69,6 +77,9 @@ enum Command {
     Bench(Box<clients::Bench>),
     /// Succeed if a server answers
     Health(clients::Health),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(boostermq completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -83,6 +94,9 @@ pub fn main() -> ExitCode {
                 .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
+        }
+        Err(ref error) if let Some(exit) = error.downcast_ref::<operator::Exit>() => {
+            ExitCode::from(*exit as u8)
         }
         Err(error) if log_format == LogFormat::Json => {
             tracing::error!("{error:#}");
@@ -127,8 +141,16 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Namesrv(command) => command.run().await,
             Command::Broker(command) => command.run().await,
             Command::Controller(command) => command.run().await,
+            Command::Console(command) => command.run().await,
             Command::Store(command) => command.run(),
             Command::Acl(command) => command.run().await,
+            Command::Operator(command) => command.run().await,
+            Command::Completions { shell } => {
+                // The generator would panic on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "boostermq", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
             Command::Send(command) => command.run().await,
             Command::Tail(command) => command.run().await,
             Command::Bench(command) => command.run().await,

@@ -9,8 +9,11 @@ use anyhow::{Context, bail};
 use futures_util::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::clients::ClusterFlags;
+use super::console::{BuiltInConsole, DEFAULT_ADDRESS, EXAMPLES, login};
 use crate::broker::Broker;
 use crate::config::{BrokerConfig, ControllerConfig, Environment, NamesrvConfig, Settings};
+use crate::console::{Console, ConsoleConfig};
 use crate::controller::Controller;
 use crate::disk::OsDisk;
 use crate::namesrv::Namesrv;
@@ -197,6 +200,37 @@ impl BrokerCommand {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct ConsoleCommand {
+    /// Anything but loopback needs --user
+    #[arg(long, value_name = "IP:PORT", default_value_t = DEFAULT_ADDRESS)]
+    listen: SocketAddr,
+    /// Ask for this login, with the password in BOOSTERMQ_CONSOLE_PASSWORD
+    #[arg(long, value_name = "NAME", env = "BOOSTERMQ_CONSOLE_USER")]
+    user: Option<String>,
+    /// A host name by which browsers reach it, beside localhost and its addresses. May be repeated
+    #[arg(long = "host", value_name = "NAME")]
+    host_names: Vec<String>,
+    #[command(flatten)]
+    flags: ClusterFlags,
+}
+
+impl ConsoleCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { listen: address, user, host_names, flags } = self;
+        let config =
+            ConsoleConfig { address, login: login(user)?, host_names, samples_unseen: true };
+        let stop = stop_signal()?;
+        let mut console = Console::start(&config, flags.cluster()?).await?;
+        announce(&format!("The console is at {}", console.url()));
+        tokio::select! {
+            () = stop => Ok(()),
+            error = console.died() => Err(error).context("the console failed"),
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
 pub struct Standalone {
     /// Where messages and settings are kept
     #[arg(long, value_name = "DIR", default_value = "boostermq-data")]
@@ -216,6 +250,8 @@ pub struct Standalone {
     /// Further broker settings; the flags above win
     #[arg(short = 'c', long = "configFile", value_name = "FILE")]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    console: BuiltInConsole,
 }
 
 impl Standalone {
@@ -246,8 +282,13 @@ impl Standalone {
         settings.set("storePathRootDir", environment.home.join("store").display());
         let config = BrokerConfig::read(&mut settings, &environment)?;
         list_ignored(&settings);
+        let nameserver = SocketAddr::new(local_ip, port);
+        let mut console =
+            self.console.start(self.bind, &advertised, nameserver, self.namesrv_port == 0).await?;
         let mut broker = start_broker(config, &settings).await?;
 
+        let console_line =
+            console.as_ref().map(|console| format!("The console is at {}\n", console.url()));
         let address = format!("{advertised}:{port}");
         let flag = if address == super::clients::DEFAULT_NAMESERVER {
             String::new()
@@ -256,11 +297,15 @@ impl Standalone {
         };
         let program = std::env::args().next().unwrap_or_default();
         announce(&format!(
-            "\nBoosterMQ is ready, with its data in {}\nPoint any RocketMQ client at the nameserver {address}, or try in another terminal:\n\n  \
+            "\nBoosterMQ is ready, with its data in {}\n{}Point any RocketMQ client at the nameserver {address}, or try in another terminal:\n\n  \
              {program} send Hello world{flag}\n  {program} tail Hello --from-start{flag}\n",
-            environment.home.display()
+            environment.home.display(),
+            console_line.unwrap_or_default()
         ));
         tokio::select! {
+            Some(error) = OptionFuture::from(console.as_mut().map(Console::died)) => {
+                Err(error).context("the console failed")
+            }
             () = stop => Ok(broker.stop().await.and(namesrv.stop().await)?),
             error = broker.died() => Err(error).context("the broker failed"),
             error = namesrv.died() => Err(error).context("the nameserver failed"),

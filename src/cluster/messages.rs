@@ -16,6 +16,7 @@ use crate::remoting::CallError;
 
 /// What the Java client asks for when it has a topic created.
 const NEW_TOPIC_QUEUES: u32 = 4;
+pub(super) const PULL_MESSAGES: u64 = 32;
 const HOLD: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -116,20 +117,34 @@ pub async fn pull(
     offset: QueueOffset,
     filter: (&str, &str),
 ) -> Result<Pulled, CallError> {
+    pull_within(peer, topic, queue_id, offset, filter, (PULL_MESSAGES, HOLD)).await
+}
+
+/// `limits` are the most messages, and how long to wait for the first.
+pub(super) async fn pull_within(
+    peer: &Signed,
+    topic: &str,
+    queue_id: QueueId,
+    offset: QueueOffset,
+    filter: (&str, &str),
+    limits: (u64, Duration),
+) -> Result<Pulled, CallError> {
+    let (count, hold) = limits;
     let header = PullMessage {
         group: names::TOOLS_GROUP,
         topic,
         queue_id: queue_id.cast_signed(),
         offset: offset.cast_signed(),
-        max_messages: 32,
-        sys_flag: pull_flag::SUSPEND | pull_flag::SUBSCRIPTION,
-        hold_millis: HOLD.as_millis() as i64,
+        max_messages: count.min(PULL_MESSAGES) as i32,
+        sys_flag: pull_flag::SUBSCRIPTION | if hold.is_zero() { 0 } else { pull_flag::SUSPEND },
+        hold_millis: hold.as_millis() as i64,
         expression_type: filter.0,
         expression: filter.1,
         ..PullMessage::default()
     };
-    let mut reply =
-        peer.call(Frame::new(request::PULL_MESSAGE).with_header(&header), 2 * HOLD).await?;
+    let mut reply = peer
+        .call(Frame::new(request::PULL_MESSAGE).with_header(&header), hold + CALL_LIMIT)
+        .await?;
     if !(response::PULL_NOT_FOUND..=response::PULL_OFFSET_MOVED).contains(&reply.code) {
         reply = reply.accepted()?;
     }

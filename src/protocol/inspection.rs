@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::admin::ConsumeStats;
-use super::client::{MessageQueue, SubscriptionData};
+use super::client::{ConsumeType, MessageModel, MessageQueue, SubscriptionData};
 use super::fields::headers;
 use crate::clock::EpochMillis;
+use crate::fastjson::{ObjectKeyed, coerced, null_as_default};
 use crate::message::{LogOffset, QueueId, QueueOffset};
 
 headers! {
@@ -117,4 +118,51 @@ pub struct Producer {
     #[serde(rename = "remoteIP")]
     pub address: String,
     pub version: i32,
+}
+
+/// What a tool reads of [`super::admin::ConsumerConnections`], from any release.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OnlineConsumers {
+    pub connection_set: Vec<OnlineConsumer>,
+    #[serde(deserialize_with = "coerced")]
+    pub consume_type: ConsumeType,
+    #[serde(deserialize_with = "coerced")]
+    pub message_model: MessageModel,
+    pub subscription_table: BTreeMap<String, SubscriptionData>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OnlineConsumer {
+    pub client_addr: String,
+    pub client_id: String,
+    pub language: String,
+}
+
+/// What one consumer says of itself.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RunningInfo {
+    #[serde(deserialize_with = "null_as_default")]
+    pub subscription_set: Vec<SubscriptionData>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub mq_table: ObjectKeyed<MessageQueue, HeldQueue>,
+    /// A queue id of -1 stands for all on that broker.
+    #[serde(deserialize_with = "null_as_default")]
+    pub mq_pop_table: ObjectKeyed<MessageQueue, HeldQueue>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct HeldQueue {
+    #[serde(rename = "droped")]
+    pub is_dropped: bool,
+}
+
+/// Consumer offsets by `topic@group` and queue, or the cursors of delays by level.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OffsetsBy<K: Ord, V> {
+    pub offset_table: BTreeMap<K, V>,
 }

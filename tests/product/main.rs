@@ -13,6 +13,7 @@ mod durability;
 mod full_disk;
 mod layering;
 mod metrics;
+mod operator;
 mod parked;
 mod peers;
 mod power;
