@@ -300,12 +300,9 @@ impl Failover {
     }
 }
 
-/// Whether the controller has looked at the members, and will not have them.
+/// Whether the set is still as it was, and the controller will not have these members. That a set
+/// is refused as unchanged may mean that an earlier try has succeeded.
 fn is_final(refusal: &Refusal) -> bool {
-    [
-        response::CONTROLLER_INVALID_REPLICAS,
-        response::CONTROLLER_BROKER_NOT_ALIVE,
-        response::CONTROLLER_ALTER_SYNC_STATE_SET_FAILED,
-    ]
-    .contains(&refusal.code)
+    [response::CONTROLLER_INVALID_REPLICAS, response::CONTROLLER_BROKER_NOT_ALIVE]
+        .contains(&refusal.code)
 }

@@ -240,17 +240,13 @@ impl Handlers {
         let AlterSet { name, master_id: master, master_epoch } = request;
         let _altering = self.after_earlier_alterations().await?;
         let seen = (master_epoch, set.epoch);
-        let change = Change::AlterSet { master, members: set.members.clone(), seen };
+        let change = Change::AlterSet { master, members: set.members, seen };
+        // Unlike Java we take a dead member: its master awaits it, and can always settle an
+        // unanswered proposal by repeating it.
         self.read(|view| {
-            let election = view.election(name).map_err(|unknown| {
-                Refusal::new(response::CONTROLLER_ALTER_SYNC_STATE_SET_FAILED, unknown)
-            })?;
-            view.registry.judge(name, &change)?;
-            let mut joining = set.members.difference(&election.group.set.members);
-            joining.find(|id| election.life(**id) != Life::Alive).map_or(Ok(()), |id| {
-                let cause = format_args!("broker {id} is not alive");
-                Err(Refusal::new(response::CONTROLLER_BROKER_NOT_ALIVE, cause))
-            })
+            let unknown =
+                |cause| Refusal::new(response::CONTROLLER_ALTER_SYNC_STATE_SET_FAILED, cause);
+            view.registry.group(name).map(drop).map_err(unknown)
         })
         .await?;
         let set = self.enact(name, change).await?.set;

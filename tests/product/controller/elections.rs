@@ -67,7 +67,6 @@ async fn a_set_changes_only_on_the_masters_current_word() {
         (alter((1, 0), &[1], 2), CONTROLLER_FENCED_MASTER_EPOCH),
         (alter((1, 1), &[1], 1), CONTROLLER_FENCED_SYNC_STATE_SET_EPOCH),
         (alter((1, 1), &[1, 9], 2), CONTROLLER_INVALID_REPLICAS),
-        (alter((1, 1), &[1, 2, 3], 2), CONTROLLER_BROKER_NOT_ALIVE),
         (alter((1, 1), &[1, 2], 2), CONTROLLER_ALTER_SYNC_STATE_SET_FAILED),
         (alter((1, 1), &[2], 2), CONTROLLER_ALTER_SYNC_STATE_SET_FAILED),
     ] {
