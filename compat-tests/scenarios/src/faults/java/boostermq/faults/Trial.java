@@ -53,7 +53,6 @@ final class Trial implements AutoCloseable {
         for (long seed = first; seed < first + Integer.getInteger("compat.rounds", usualRounds); seed++) {
             round(seed);
         }
-        assertTrue(failovers > 0, "no fault caused a failover, so these rounds show nothing");
     }
 
     private void round(long seed) throws Exception {
@@ -93,6 +92,7 @@ final class Trial implements AutoCloseable {
         var breaches = Checker.check(history);
         say("%d rounds, %d failovers, %s", rounds, failovers, history);
         say("%s", breaches.isEmpty() ? "no breach" : Checker.summary(breaches));
+        assertTrue(failovers > 0, "no fault caused a failover, so these rounds show nothing");
         return breaches;
     }
 
