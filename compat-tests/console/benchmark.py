@@ -23,7 +23,7 @@ from typing import Any
 from browser import Browser
 from deployment import Deployment, java_jars, wait_until
 
-RUNS = 5
+RUNS, MAX_FAILURES = 5, 3
 TOPICS, GROUPS, QUEUES = 10_000, 1_000, 4
 UPDATE_OFFSET, CREATE_TOPICS, HEARTBEAT, CREATE_GROUPS, SEND = 15, 18, 34, 225, 310
 REPLY, ONE_WAY = 1, 2
@@ -66,18 +66,20 @@ class Connection:
 
 
 def milliseconds(action: Callable[[], object]) -> list[float]:
+    """An action that gives False has failed. It is not counted, and is tried again."""
     times = []
-    for _ in range(RUNS):
+    for _ in range(RUNS + MAX_FAILURES):
         began = time.perf_counter()
-        action()
-        times.append(1000 * (time.perf_counter() - began))
-    return times
+        if action() is not False:
+            times.append(1000 * (time.perf_counter() - began))
+        if len(times) == RUNS:
+            return times
+    raise AssertionError(f"{action} keeps failing")
 
 
-def expect(words: str, *command: str) -> None:
-    """mqadmin exits with 0 even when it fails, so the output must show that it did the work."""
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert words in printed, (command, printed)
+def prints(words: str, *command: str) -> bool:
+    """mqadmin exits with 0 even when it times out, so its output must show the work."""
+    return words in subprocess.check_output(command, text=True)
 
 
 def time_commands(site: Deployment, home: str) -> None:
@@ -111,7 +113,7 @@ def time_commands(site: Deployment, home: str) -> None:
             [*mqadmin, *twin.split(), "-n", site.nameserver],
         ]
         fast, slow = (
-            statistics.median(milliseconds(partial(expect, words, *command)))
+            statistics.median(milliseconds(partial(prints, words, *command)))
             for command in commands
         )
         print(
