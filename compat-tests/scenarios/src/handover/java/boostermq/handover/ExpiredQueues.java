@@ -4,6 +4,7 @@ import static boostermq.support.Messages.numbered;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import boostermq.support.Broker;
+import boostermq.support.Messages;
 import boostermq.support.Request;
 import boostermq.support.Requests;
 import boostermq.support.Status;
@@ -28,7 +29,7 @@ final class ExpiredQueues {
         }
         Topic filler = broker.newTopic(1);
         filler.fill(0, Collections.nCopies(logFileBytes / 2000, " ".repeat(2000)));
-        firstKeptRecord = StoredMessages.logOffset(filler.send(0, filler.message("kept")));
+        firstKeptRecord = Messages.logOffset(filler.send(0, filler.message("kept")));
     }
 
     /** Java's retention first runs a minute after its start, so this stands in for it, on a broker that is down. */

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import boostermq.support.Broker;
+import boostermq.support.Command;
 import boostermq.support.Shared;
 import boostermq.support.Topic;
 import java.util.List;
@@ -80,7 +81,7 @@ class RefusalScenarios {
         store.assertUntouchedBy(() -> {
             assertRefused(cause, () -> broker.server().resumeAs(Hop.OURS));
             for (String verb : List.of("check", "repair")) {
-                StoreFiles.Outcome outcome = store.run(verb);
+                Command outcome = store.run(verb);
                 assertTrue(outcome.exitCode() != 0 && outcome.output().contains(cause), verb + ": " + outcome);
             }
         });

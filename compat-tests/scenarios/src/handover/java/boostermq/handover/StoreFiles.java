@@ -1,11 +1,10 @@
 package boostermq.handover;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import boostermq.support.Await;
 import boostermq.support.Broker;
-import boostermq.support.Server;
+import boostermq.support.Command;
 import boostermq.support.Topic;
 import java.io.IOException;
 import java.io.OutputStream;
@@ -24,8 +23,6 @@ import org.junit.jupiter.api.function.Executable;
 
 /** A broker's settings file and store, as an operator on its machine has them. */
 record StoreFiles(Path settings) {
-    record Outcome(int exitCode, String output) {}
-
     static StoreFiles of(Broker broker) {
         return new StoreFiles(broker.server().settingsFile());
     }
@@ -35,17 +32,12 @@ record StoreFiles(Path settings) {
     }
 
     /** Runs {@code boostermq store VERB} on it. */
-    Outcome run(String verb) throws Exception {
-        Process process = new ProcessBuilder(Server.binary().toString(), "store", verb, "-c", settings.toString())
-                .redirectErrorStream(true)
-                .start();
-        String output = new String(process.getInputStream().readAllBytes(), UTF_8);
-        return new Outcome(process.waitFor(), output);
+    Command run(String verb) throws Exception {
+        return Command.ours("store", verb, "-c", settings.toString());
     }
 
     void runWell(String verb) throws Exception {
-        Outcome outcome = run(verb);
-        assertEquals(0, outcome.exitCode(), outcome.output());
+        run(verb).succeeded();
     }
 
     /** Fails if the action adds, removes, touches or changes a file or directory. */

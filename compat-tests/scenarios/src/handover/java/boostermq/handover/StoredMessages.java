@@ -20,7 +20,6 @@ import java.util.List;
 import java.util.stream.Stream;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
-import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** Messages in two queues that every broker of a journey appends to, found by offset, tag, id and key. */
@@ -42,10 +41,6 @@ final class StoredMessages implements Cargo {
     StoredMessages(Topic topic, boolean hasAddresses) {
         this.topic = topic;
         this.hasAddresses = hasAddresses;
-    }
-
-    static long logOffset(SendResult sent) throws IOException {
-        return MessageDecoder.decodeMessageId(sent.getOffsetMsgId()).getOffset();
     }
 
     @Override
@@ -104,7 +99,7 @@ final class StoredMessages implements Cargo {
         keysMayBeLost |= hop.killed() && hop.fromJava() && hop.toJava();
         try (var connection = topic.broker().connect()) {
             for (Sent one : sent) {
-                long offset = logOffset(one.result());
+                long offset = Messages.logOffset(one.result());
                 Request byId = new Request(Code.VIEW_MESSAGE_BY_ID).with("topic", topic.name()).with("offset", offset);
                 assertEquals(List.of(one.key() + PADDING), connection.call(byId).bodies());
                 if (!keysMayBeLost) {

@@ -28,7 +28,7 @@ final class Timers implements Cargo {
     }
 
     static SendResult send(Topic topic, String body, long due) throws Exception {
-        return topic.send(0, topic.messageWith("TIMER_DELIVER_MS", due, body));
+        return topic.send(0, topic.timed(due, body));
     }
 
     @Override

@@ -3,16 +3,10 @@ package boostermq.handover;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import boostermq.support.Broker;
-import boostermq.support.Connection;
 import boostermq.support.Half;
 import boostermq.support.Names;
 import boostermq.support.Status;
-import boostermq.support.Topic;
-import java.io.IOException;
 import java.util.List;
-import org.apache.rocketmq.client.producer.SendResult;
-import org.apache.rocketmq.common.message.Message;
-import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 
 /** Transactions that are decided, open and already asked about, and open and new. */
@@ -37,7 +31,7 @@ final class Transactions implements Cargo {
     @Override
     public void load() throws Exception {
         committed = new Deliveries(broker.newTopic(1));
-        decided = List.of(begin("committed"), sendHalf("rolled back"));
+        decided = List.of(begin("committed"), Half.produce(committed.topic(), group, "rolled back"));
         decided.get(0).end(Half.COMMIT).succeeded();
         decided.get(1).end(Half.ROLLBACK).succeeded();
         asked = begin("asked about");
@@ -60,7 +54,7 @@ final class Transactions implements Cargo {
         try (var producer = Half.producer(broker, group)) {
             // A whole round of checks lies between these two.
             asked.nextCheck(producer);
-            RemotingCommand check = nextCheckOfNoDecidedHalf(producer);
+            RemotingCommand check = asked.nextCheckOfNone(decided, producer);
             broker.call(asked.answering(check, Half.COMMIT)).succeeded();
             if (freshIsOpen) {
                 broker.call(fresh.answering(fresh.nextCheck(producer), Half.COMMIT)).succeeded();
@@ -76,26 +70,6 @@ final class Transactions implements Cargo {
 
     private Half begin(String body) throws Exception {
         committed.expect(body, 0);
-        return sendHalf(body);
-    }
-
-    /** Through the stock producer, because {@link Half#send} wants a reply field that 4.9.7 lacks. */
-    private Half sendHalf(String body) throws Exception {
-        Topic topic = committed.topic();
-        Message message = topic.messageWith("TRAN_MSG", true, body);
-        MessageAccessor.putProperty(message, "PGROUP", group);
-        SendResult sent = topic.send(0, message);
-        return new Half(topic, group, sent.getMsgId(), sent.getQueueOffset(), StoredMessages.logOffset(sent));
-    }
-
-    private RemotingCommand nextCheckOfNoDecidedHalf(Connection producer) throws IOException {
-        while (true) {
-            RemotingCommand check = producer.nextRequest();
-            String id = check.getExtFields().get("transactionId");
-            assertTrue(decided.stream().noneMatch(half -> half.id().equals(id)), "a decided transaction is open again");
-            if (id.equals(asked.id())) {
-                return check;
-            }
-        }
+        return Half.produce(committed.topic(), group, body);
     }
 }

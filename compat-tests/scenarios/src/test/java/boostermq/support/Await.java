@@ -23,7 +23,7 @@ public final class Await {
 
     /** Like {@link #until}, but leaves the verdict to the caller. */
     public static boolean happens(Callable<Boolean> condition) throws Exception {
-        return poll(condition, met -> met);
+        return poll(condition, met -> met, PATIENCE);
     }
 
     /** For a stock client's call that fails while the client is still connecting. */
@@ -45,7 +45,12 @@ public final class Await {
     }
 
     public static <T> T value(String what, Callable<T> probe, Predicate<T> wanted) throws Exception {
-        T seen = poll(probe, wanted);
+        return value(what, probe, wanted, PATIENCE);
+    }
+
+    public static <T> T value(String what, Callable<T> probe, Predicate<T> wanted, Duration patience)
+            throws Exception {
+        T seen = poll(probe, wanted, patience);
         assertTrue(wanted.test(seen), () -> "gave up waiting for " + what + "; last saw " + seen);
         return seen;
     }
@@ -61,11 +66,11 @@ public final class Await {
         until("the clock to pass " + epochMillis, () -> System.currentTimeMillis() > epochMillis);
     }
 
-    private static <T> T poll(Callable<T> probe, Predicate<T> wanted) throws Exception {
+    private static <T> T poll(Callable<T> probe, Predicate<T> wanted, Duration patience) throws Exception {
         var watch = Stopwatch.start();
         for (long pauseMillis = 10; ; pauseMillis = Math.min(2 * pauseMillis, 200)) {
             T seen = probe.call();
-            if (wanted.test(seen) || watch.millis() > PATIENCE.toMillis()) {
+            if (wanted.test(seen) || watch.millis() > patience.toMillis()) {
                 return seen;
             }
             Thread.sleep(pauseMillis);

@@ -10,7 +10,7 @@ import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
-/** A running broker, alone in its cluster, with a stock producer and admin client pointed at it. */
+/** A running broker, whose group is alone in its cluster, with a stock producer and admin client pointed at it. */
 public final class Broker implements AutoCloseable {
     private static final List<String> DEFAULT_SETTINGS = List.of(
             // Brokers share a nameserver, and each that creates topics would draw the others' first sends.
@@ -36,17 +36,23 @@ public final class Broker implements AutoCloseable {
 
     /** Starts a broker with these {@code broker.conf} lines, and waits until its first nameserver knows it. */
     public static Broker start(String nameservers, String... settings) throws Exception {
-        return start(Server::broker, nameservers, settings);
+        return start(Server::broker, nameservers, Names.unique("broker"), settings);
     }
 
     /** The same for {@code ours} or the Java release of that version, whatever the run's broker is. */
     public static Broker startAs(String program, String nameservers, String... settings) throws Exception {
-        return start(lines -> Server.brokerAs(program, lines), nameservers, settings);
+        return startInGroup(Names.unique("broker"), program, nameservers, settings);
     }
 
-    private static Broker start(Function<List<String>, Server> launch, String nameservers, String... settings)
+    /** The same under a name that other brokers may share. */
+    public static Broker startInGroup(String name, String program, String nameservers, String... settings)
             throws Exception {
-        String name = Names.unique("broker");
+        return start(lines -> Server.brokerAs(program, lines), nameservers, name, settings);
+    }
+
+    private static Broker start(
+            Function<List<String>, Server> launch, String nameservers, String name, String... settings)
+            throws Exception {
         var lines = new ArrayList<>(DEFAULT_SETTINGS);
         lines.add("namesrvAddr=" + nameservers);
         lines.add("brokerName=" + name);
@@ -89,7 +95,8 @@ public final class Broker implements AutoCloseable {
     }
 
     public boolean isRegistered() throws Exception {
-        return admin.examineBrokerClusterInfo().getBrokerAddrTable().containsKey(name);
+        var group = admin.examineBrokerClusterInfo().getBrokerAddrTable().get(name);
+        return group != null && group.getBrokerAddrs().containsValue(address());
     }
 
     public Connection connect() throws IOException {

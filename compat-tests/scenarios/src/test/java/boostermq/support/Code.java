@@ -28,6 +28,7 @@ public final class Code {
     public static final int GET_ALL_CONSUMER_OFFSET = 43;
     public static final int GET_ALL_DELAY_OFFSET = 45;
     public static final int CHECK_CLIENT_CONFIG = 46;
+    public static final int GET_TIMER_CHECK_POINT = 60;
     public static final int GET_KV_CONFIG = 101;
     public static final int REGISTER_BROKER = 103;
     public static final int UNREGISTER_BROKER = 104;
@@ -64,6 +65,7 @@ public final class Code {
     public static final int UPDATE_AND_GET_GROUP_FORBIDDEN = 353;
     public static final int RECALL_MESSAGE = 370;
     public static final int QUERY_ASSIGNMENT = 400;
+    public static final int GET_ALL_MESSAGE_REQUEST_MODE = 402;
     public static final int UPDATE_AND_CREATE_STATIC_TOPIC = 513;
     public static final int GET_BROKER_MEMBER_GROUP = 901;
     public static final int BROKER_HEARTBEAT = 904;

@@ -41,7 +41,13 @@ public enum Difference {
     /** Java lets a barred group pop, and pull with a subscription of its own. */
     A_BAR_HOLDS_FOR_EVERY_READ,
     /** Java stores any record that request 323 names as a half message. */
-    ONLY_A_HALF_THAT_WAS_SET_ASIDE_RESUMES;
+    ONLY_A_HALF_THAT_WAS_SET_ASIDE_RESUMES,
+    /** Java 5 waits for none, unless {@code inSyncReplicas} or {@code allAckInSyncStateSet} says so. */
+    MASTER_WAITS_FOR_SLAVES_BY_DEFAULT,
+    /** Java 5 waits out {@code slaveTimeout} and answers 12. Like Java 4, we answer 11. */
+    MISSING_SLAVE_IS_REPORTED_AT_ONCE,
+    /** Under a controller, Java answers a message with {@code WAIT=false} before the set has it. */
+    SYNC_STATE_SET_IS_ALWAYS_AWAITED;
 
     public boolean applies() {
         return "ours".equals(System.getProperty("compat.broker"));

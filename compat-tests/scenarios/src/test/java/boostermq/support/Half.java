@@ -1,11 +1,15 @@
 package boostermq.support;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageClientIDSetter;
 import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
@@ -22,16 +26,21 @@ public record Half(Topic topic, String group, String id, long queueOffset, long 
         for (int n = 0; n < more.length; n += 2) {
             properties.put(more[n], more[n + 1]);
         }
-        Request request = Requests.send(topic, 0, body)
-                .with("producerGroup", group)
-                .with("sysFlag", 4)
-                .with("properties", MessageDecoder.messageProperties2String(properties));
+        Request request = Requests.send(topic, 0, body, properties).with("producerGroup", group).with("sysFlag", 4);
 
         Reply reply = topic.broker().call(request).succeeded();
 
         assertEquals(id, reply.field("transactionId"));
         long logOffset = MessageDecoder.decodeMessageId(reply.field("msgId")).getOffset();
         return new Half(topic, group, id, reply.number("queueOffset"), logOffset);
+    }
+
+    /** Through the stock producer, because {@link #send} wants a reply field that 4.9.7 lacks. */
+    public static Half produce(Topic topic, String group, String body) throws Exception {
+        Message message = topic.messageWith("TRAN_MSG", true, body);
+        MessageAccessor.putProperty(message, "PGROUP", group);
+        SendResult sent = topic.send(0, message);
+        return new Half(topic, group, sent.getMsgId(), sent.getQueueOffset(), Messages.logOffset(sent));
     }
 
     /** A connection that gets the checks of this producer group. */
@@ -43,11 +52,18 @@ public record Half(Topic topic, String group, String id, long queueOffset, long 
 
     /** Waits for a check of this transaction, and passes over those of others. */
     public RemotingCommand nextCheck(Connection producer) throws IOException {
+        return nextCheckOfNone(List.of(), producer);
+    }
+
+    /** The same, but fails at a check of any of those. */
+    public RemotingCommand nextCheckOfNone(List<Half> decided, Connection producer) throws IOException {
         var watch = Stopwatch.start();
         while (watch.millis() < Await.PATIENCE.toMillis()) {
             RemotingCommand check = producer.nextRequest();
             assertEquals(Code.CHECK_TRANSACTION_STATE, check.getCode());
-            if (id.equals(check.getExtFields().get("transactionId"))) {
+            String asked = check.getExtFields().get("transactionId");
+            assertTrue(decided.stream().noneMatch(half -> half.id.equals(asked)), "a decided one is open again");
+            if (id.equals(asked)) {
                 return check;
             }
         }

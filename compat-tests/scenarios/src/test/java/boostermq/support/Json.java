@@ -3,11 +3,12 @@ package boostermq.support;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.stream.Stream;
 import org.apache.rocketmq.remoting.protocol.RemotingSerializable;
 
 /** A JSON value, read by whichever fastjson the stock client brings. */
 public record Json(Object value) {
-    static Json parse(String text) {
+    public static Json parse(String text) {
         return new Json(RemotingSerializable.fromJson(text, Map.class));
     }
 
@@ -18,6 +19,15 @@ public record Json(Object value) {
             }
         }
         throw new AssertionError("no " + key + " in " + value);
+    }
+
+    public boolean has(String key) {
+        return ((Map<?, ?>) value).keySet().stream().anyMatch(own -> own.toString().equals(key));
+    }
+
+    /** Some of an object's values, as one text to compare. */
+    public String fields(String... keys) {
+        return Stream.of(keys).map(key -> key + "=" + get(key).text()).toList().toString();
     }
 
     public List<Json> items() {

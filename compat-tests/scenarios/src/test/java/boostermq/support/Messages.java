@@ -2,9 +2,12 @@ package boostermq.support;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.io.IOException;
 import java.util.List;
 import java.util.stream.IntStream;
+import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.MessageClientExt;
+import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** Messages reduced to the parts that scenarios compare. */
@@ -26,6 +29,10 @@ public final class Messages {
 
     public static List<String> sortedBodies(List<MessageExt> messages) {
         return bodies(messages).stream().sorted().toList();
+    }
+
+    public static long logOffset(SendResult sent) throws IOException {
+        return MessageDecoder.decodeMessageId(sent.getOffsetMsgId()).getOffset();
     }
 
     /** The id made of the store's address and the record's place in the commit log. */

@@ -1,6 +1,8 @@
 package boostermq.support;
 
+import java.util.Map;
 import java.util.StringJoiner;
+import org.apache.rocketmq.common.message.MessageDecoder;
 
 /** The requests that several classes make, filled in as a stock client would. */
 public final class Requests {
@@ -42,6 +44,10 @@ public final class Requests {
                 .with("bornTimestamp", System.currentTimeMillis())
                 .with("flag", 0)
                 .body(body);
+    }
+
+    public static Request send(Topic topic, int queue, String body, Map<String, String> properties) {
+        return send(topic, queue, body).with("properties", MessageDecoder.messageProperties2String(properties));
     }
 
     /** A pull of every tag that is answered at once. */

@@ -53,9 +53,20 @@ public record Server(String id, String address) implements AutoCloseable {
         return Path.of(command(List.of("binary"))[1]);
     }
 
-    /** Its settings file. A broker's store is {@code store} beside it. Not in containers. */
+    /** Where a broker serves its slaves, and a nameserver's controller listens. */
+    public String nextPortAddress() {
+        int colon = address.lastIndexOf(':') + 1;
+        return address.substring(0, colon) + (Integer.parseInt(address.substring(colon)) + 1);
+    }
+
+    /** Its settings file. Not in containers. */
     public Path settingsFile() {
         return Path.of(command(List.of("settings-file", id))[1]);
+    }
+
+    /** The store of a broker or controller. Not in containers. */
+    public Path store() {
+        return settingsFile().resolveSibling("store");
     }
 
     /** Sends SIGTERM and waits for the exit. */

@@ -4,8 +4,12 @@ package boostermq.support;
 public final class Status {
     public static final int SUCCESS = 0;
     public static final int SYSTEM_ERROR = 1;
+    public static final int SYSTEM_BUSY = 2;
     public static final int REQUEST_CODE_NOT_SUPPORTED = 3;
+    public static final int SLAVE_NOT_AVAILABLE = 11;
+    public static final int FLUSH_SLAVE_TIMEOUT = 12;
     public static final int MESSAGE_ILLEGAL = 13;
+    public static final int SERVICE_NOT_AVAILABLE = 14;
     public static final int NO_PERMISSION = 16;
     public static final int TOPIC_NOT_EXIST = 17;
     public static final int PULL_NOT_FOUND = 19;

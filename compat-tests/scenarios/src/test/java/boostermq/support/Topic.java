@@ -26,6 +26,11 @@ public record Topic(Broker broker, String name) {
         return new Topic(broker, "%DLQ%" + group);
     }
 
+    /** The topic of this name on another broker. */
+    public Topic on(Broker other) {
+        return new Topic(other, name);
+    }
+
     public MessageQueue queue(int id) {
         return new MessageQueue(name, broker.name(), id);
     }
@@ -42,6 +47,10 @@ public record Topic(Broker broker, String name) {
         Message message = message(body);
         message.setDelayTimeLevel(level);
         return message;
+    }
+
+    public Message timed(long dueEpochMillis, String body) {
+        return messageWith("TIMER_DELIVER_MS", dueEpochMillis, body);
     }
 
     /** A message with one property, which may be one that the client reserves. */
