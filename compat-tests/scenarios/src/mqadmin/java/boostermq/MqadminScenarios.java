@@ -37,6 +37,11 @@ import org.junit.jupiter.api.parallel.ExecutionMode;
 @Execution(ExecutionMode.SAME_THREAD)
 class MqadminScenarios {
     private static final String RATES = "()\\d+\\.\\d+";
+    /** It depends on whether the third broker joined the set before it died. */
+    private static final String SET_EPOCH = "(#SyncStateSetEpoch )\\d+";
+    /** We fail over sooner, and lose nothing by it. */
+    private static final String OUR_FAILOVER_DEFAULTS = "^(allAckInSyncStateSet|controllerHeartBeatTimeoutMills"
+            + "|haMaxTimeSlaveNotCatchup|syncBrokerMetadataPeriod) ";
     /** Java makes these for a store in RocksDB. */
     private static final String JAVAS_TOPICS = "ROCKSDB";
     /** The figures of brokerStatus that depend on the moment, on the size of records or on Java's thread pools. */
@@ -113,7 +118,8 @@ class MqadminScenarios {
                         .masking("(\\[ 0 days, 0 hours, |minutes, )\\d+"),
                 reads("getBrokerConfig -b $ADDRESS", "maxMessageSize = 4194304")
                         .onSharedKeys()
-                        .without("^(listenPort|storePath|rocketmqHome)"),
+                        .without("^(listenPort|haListenPort|storePath|rocketmqHome)")
+                        .without(OUR_FAILOVER_DEFAULTS),
                 reads("getNamesrvConfig", "orderMessageEnable = false").onSharedKeys().without("^(listenPort|kv)"),
                 reads("exportMetadata -c $CLUSTER -f $FILES/out", "\"topicName\": ?\"Orders\""),
                 reads("exportConfigs -c $CLUSTER -f $FILES/out", "\"traceOn\"")
@@ -203,6 +209,33 @@ class MqadminScenarios {
                 reads("clusterAclConfigVersion -b $ADDRESS", "plain_acl.yml 3 "));
     }
 
+    private static List<Step> controlling() {
+        String group = " -a $CONTROLLER -c $CLUSTER -bn $BROKER";
+        String offsets = "((?:Offset=|MaxOffset ))[1-9]\\d*";
+        return List.of(
+                reads("getControllerMetaData -a $CONTROLLER", "#ControllerLeaderAddress \\$CONTROLLER"),
+                reads("getSyncStateSet -a $CONTROLLER -c $CLUSTER", "(?s)#SyncStateSetNums 2.*NotInSync.*brokerId=3")
+                        .masking(SET_EPOCH),
+                reads("haStatus -b $ADDRESS", "#InSyncSlaveNum 1")
+                        .masking(offsets)
+                        .masking("(<address> |OK )\\d+")
+                        .masking(RATES),
+                changes("electMaster" + group + " -b 3", "CODE: 20").masking("(DESC: ).*"),
+                changes("electMaster" + group + " -b 2", "#BrokerMasterAddr \\$SECOND").masking(SET_EPOCH),
+                reads("getSyncStateSet -a $CONTROLLER -b $BROKER", "(?s)#MasterEpoch 2.*#SyncStateSetNums 2")
+                        .masking(SET_EPOCH),
+                reads("getBrokerEpoch -b $BROKER", "(?s)(epoch=2.*){2}").masking(offsets),
+                reads("haStatus -b $ADDRESS", "#LastReadTime").masking(offsets).masking(RATES),
+                changes("updateControllerConfig -a $CONTROLLER -k enableElectUncleanMaster -v true", "success"),
+                reads("getControllerConfig -a $CONTROLLER", "enableElectUncleanMaster = true")
+                        .onSharedKeys()
+                        .without("^(listenPort|kvConfigPath|controllerStorePath)"),
+                changes("cleanBrokerMetadata" + group + " -b 1", "CODE: 20").masking("(DESC: ).*"),
+                changes("cleanBrokerMetadata" + group + " -b 3", "success"),
+                reads("getSyncStateSet -a $CONTROLLER -b $BROKER", "^(?s)(?!.*brokerId=3).*brokerId=2")
+                        .masking(SET_EPOCH));
+    }
+
     private static String in5(String options) {
         return Mqadmin.is5() ? options : "";
     }
@@ -231,6 +264,18 @@ class MqadminScenarios {
                 .onClose(guardedOurs::close);
     }
 
+    @TestFactory
+    Stream<DynamicTest> eachControllerCommandPrintsTheSameForBoth() throws Exception {
+        if (!Mqadmin.is5()) {
+            return Stream.empty();
+        }
+        Site controlledJava = Site.controlled("5.5.1");
+        Site controlledOurs = Site.controlled("ours");
+        return comparisons(List.of(controlling()), controlledJava, controlledOurs)
+                .onClose(controlledJava::close)
+                .onClose(controlledOurs::close);
+    }
+
     private static Stream<DynamicTest> comparisons(List<List<Step>> steps, Site java, Site ours) throws Exception {
         Map<String, String> table = documentedCommands();
         return applicable(steps).stream()
@@ -256,8 +301,9 @@ class MqadminScenarios {
     @Test
     void theDocsListEveryCommandAndShowRequestsForExactlyThoseThatAreCompared() throws Exception {
         Map<String, String> table = documentedCommands();
-        Set<String> compared =
-                applicable(List.of(looking(), changing(), guarding())).stream().map(Step::command).collect(toSet());
+        Set<String> compared = applicable(List.of(looking(), changing(), guarding(), controlling())).stream()
+                .map(Step::command)
+                .collect(toSet());
         for (String command : Mqadmin.commands()) {
             assertTrue(table.containsKey(command), command + " is not in the table");
             assertEquals(compared.contains(command), table.get(command).matches("[\\d, ]+"), command);

@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -38,13 +39,14 @@ public final class Site implements AutoCloseable {
 
     private final Server nameserver;
     private final Broker broker;
+    private final List<Broker> slaves = new ArrayList<>();
     private final Clients clients;
     private final Path files = Files.createTempDirectory("site");
     /** What differs between sites, by the word that stands for it in commands and in their output. */
     private final Map<String, String> words = new LinkedHashMap<>();
 
-    private Site(String nameserverProgram, String brokerProgram, String... settings) throws Exception {
-        nameserver = Server.nameserverAs(nameserverProgram);
+    private Site(Server nameserver, String brokerProgram, String... settings) throws Exception {
+        this.nameserver = nameserver;
         broker = Broker.startAs(brokerProgram, nameserver.address(), settings);
         clients = new Clients(nameserver.address());
         words.put("$CLUSTER", broker.cluster());
@@ -59,7 +61,7 @@ public final class Site implements AutoCloseable {
      */
     public static Site filled(String program) throws Exception {
         var site = new Site(
-                program,
+                Server.nameserverAs(program),
                 program,
                 "traceTopicEnable=true",
                 "flushDiskType=SYNC_FLUSH",
@@ -78,8 +80,25 @@ public final class Site implements AutoCloseable {
             "rocketmqHome=$HOME",
             "file:conf/plain_acl.yml=accounts:\\n- {accessKey: operator, secretKey: operator-secret, admin: true}"
         };
-        var site = new Site("ours", program, Mqadmin.is5() ? Account.aclSettings() : plainAcl);
+        var site = new Site(Server.nameserverAs("ours"), program, Mqadmin.is5() ? Account.aclSettings() : plainAcl);
         site.words.put("$HOME", site.broker.server().settingsFile().getParent().toString());
+        return site;
+    }
+
+    /** The nameserver holds a controller. The broker is master, and has two slaves of ours, one dead. */
+    public static Site controlled(String program) throws Exception {
+        Server nameserver = Server.nameserverAs(program, "enableControllerInNamesrv=true");
+        String[] settings = {
+            "enableControllerMode=true", "controllerAddr=" + nameserver.nextPortAddress(), "haSendHeartbeatInterval=500"
+        };
+        var site = new Site(nameserver, program, settings);
+        site.broker.newTopic(1, "Orders").fill(0, List.of("order"));
+        for (int id = 2; id <= 3; id++) {
+            site.slaves.add(Broker.startInGroup(site.broker.name(), "ours", nameserver.address(), settings));
+        }
+        site.slaves.get(1).server().kill();
+        site.words.put("$CONTROLLER", nameserver.nextPortAddress());
+        site.words.put("$SECOND", site.slaves.get(0).address());
         return site;
     }
 
@@ -157,6 +176,7 @@ public final class Site implements AutoCloseable {
     @Override
     public void close() {
         clients.close();
+        slaves.forEach(Broker::close);
         broker.close();
         nameserver.close();
     }
