@@ -4,6 +4,7 @@
 use crate::acl::{Actions, Caller, Kind};
 use crate::config::Settings;
 use crate::message::names::RETRY_PREFIX;
+use crate::message::names::takes_escapes;
 use crate::protocol::admin::Several;
 use crate::protocol::client::{CheckClientConfig, Heartbeat, LockQueues};
 use crate::protocol::metadata::GroupConfig;
@@ -68,9 +69,12 @@ impl Need {
             Self::SendTopic => {
                 let mut topics = values(&["b", "topic"]).peekable();
                 topics.peek().ok_or_else(|| Refusal::invalid("the request names no topic"))?;
-                // A consumer sends to its retry topic what it could not send back.
-                topics.try_for_each(|name| {
-                    topic(caller, if name.starts_with(RETRY_PREFIX) { SUB } else { PUB }, name)
+                topics.try_for_each(|name| match name {
+                    // A consumer sends to its retry topic what it could not send back.
+                    _ if name.starts_with(RETRY_PREFIX) => topic(caller, SUB, name),
+                    // Such a record can name any topic.
+                    _ if takes_escapes(name) => caller.may(UPDATE, Kind::Cluster, None),
+                    _ => topic(caller, PUB, name),
                 })
             }
             Self::TopicIfNamed(actions) => if_named(Kind::Topic, &["topic"], actions),

@@ -13,7 +13,7 @@ pub const BENCHMARK_TOPIC: &str = "BenchmarkTest";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 pub const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
 pub const SYSTEM_PREFIX: &str = "rmq_sys_";
-pub const REVIVE_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
+const REVIVE_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
 pub const MEMBER_TOPIC_PREFIX: &str = "rmq_sys_SYNC_BROKER_MEMBER_";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -67,6 +67,11 @@ pub fn is_closed_to_producers(topic: &str) -> bool {
             | SELF_TEST_TOPIC
             | OFFSET_MOVED_TOPIC
     ) || topic.starts_with(REVIVE_PREFIX)
+}
+
+/// Those of the closed topics to which a Java slave that acts as master sends its own records.
+pub fn takes_escapes(topic: &str) -> bool {
+    topic == TIMER_TOPIC || topic.starts_with(REVIVE_PREFIX)
 }
 
 /// The least that a name in a stored record must be, whichever broker accepted it.

@@ -320,9 +320,7 @@ impl Sender {
         {
             return Err(SendError::from(error).into());
         }
-        // A Java slave that acts as master sends its POP journal to other groups.
-        let has_escaped =
-            self.appender.escape.is_allowed && send.topic.starts_with(names::REVIVE_PREFIX);
+        let has_escaped = self.appender.escape.is_allowed && names::takes_escapes(send.topic);
         if names::is_closed_to_producers(send.topic) && !has_escaped {
             return Err(SendError::Closed(send.topic.to_owned()).into());
         }

@@ -1,6 +1,7 @@
 //! A slave that stands in for its master.
 
 use boostermq::protocol::client::{LockQueues, LockedQueues, MessageQueue};
+use boostermq::protocol::response;
 
 use super::*;
 use crate::support::parked::{pop, timer};
@@ -87,4 +88,20 @@ async fn a_checkpoint_from_another_group_brings_back_its_unacknowledged_messages
         ask(&master.peer, send(topic, 0, &format!("TAGS\u{1}{tag}"), body.as_bytes())).await;
     }
     await_shown(&master.peer, "%RETRY%g_T", &["stray"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_timer_that_rolls_over_from_another_group_fires_only_where_escapes_are_on() {
+    let nameserver = Nameserver::start().await;
+    let (master, _slave) = start_pair(&nameserver).await;
+    let other = Member::start(&nameserver, "brokerName=broker-b").await;
+    ask(&master.peer, send("T", 0, "", b"first")).await;
+    let slot = boostermq::clock::now_ms() / 1000 * 1000;
+    let properties = format!(
+        "TIMER_DELAY_SEC\u{1}999\u{2}TIMER_OUT_MS\u{1}{slot}\u{2}REAL_TOPIC\u{1}T\u{2}REAL_QID\u{1}0"
+    );
+    let rolled = send("rmq_sys_wheel_timer", 0, &properties, b"rolled");
+    assert_eq!(call(&other.peer, rolled.clone()).await.code, response::NO_PERMISSION);
+    ask(&master.peer, rolled).await;
+    await_shown(&master.peer, "T", &["first", "rolled"]).await;
 }
