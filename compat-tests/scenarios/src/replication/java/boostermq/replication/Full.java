@@ -5,6 +5,7 @@ import static boostermq.replication.Programs.JAVA_533;
 import static boostermq.replication.Programs.JAVA_551;
 import static boostermq.replication.Programs.OUR_BROKER;
 import static boostermq.replication.Programs.OUR_CONTROLLER;
+import static boostermq.replication.Programs.OUR_NAMESERVER;
 
 /** The line-ups that only `scripts/test replication` runs. */
 final class Full {
@@ -49,6 +50,12 @@ final class Full {
     static class ActingForJavaScenarios extends ActingMaster {
         ActingForJavaScenarios() {
             super(JAVA_551, JAVA_551, OUR_BROKER);
+        }
+    }
+
+    static class ActingByJavaScenarios extends ActingMaster {
+        ActingByJavaScenarios() {
+            super(OUR_NAMESERVER, OUR_BROKER, JAVA_551);
         }
     }
 
