@@ -198,6 +198,10 @@ impl Spec {
                     ("maxHashSlotNum", "10000"),
                     ("maxIndexNum", "40000"),
                 ]);
+                if matches!(self.program, Program::Java(None)) {
+                    // An idle broker spends a sixth of a core on doing it every second.
+                    settings.insert("timerFlushIntervalMs", "5000");
+                }
             }
             Role::Proxy => {
                 placement = vec![
