@@ -79,10 +79,20 @@ impl Meter {
         Ok(())
     }
 
+    pub fn has_counted(&self) -> bool {
+        let window = self.window.borrow();
+        window.messages + window.errors > 0
+    }
+
     pub fn count(&self, messages: u64, latency: Duration) {
         let mut window = self.window.borrow_mut();
         window.messages += messages;
         window.latency_ns.saturating_record_n(latency.as_nanos() as u64, messages);
+    }
+
+    /// For messages whose latency is not the one in question.
+    pub fn count_untimed(&self, messages: u64) {
+        self.window.borrow_mut().messages += messages;
     }
 
     pub fn count_error(&self, describe: impl FnOnce() -> String) {
@@ -144,7 +154,7 @@ impl fmt::Display for Report {
         if let (Some(cpu), Some(memory)) = (self.cpu_us_per_message, self.memory_mib) {
             writeln!(
                 out,
-                "broker   {cpu:.2} µs of CPU a message, {memory:.0} MiB outside the page cache"
+                "server   {cpu:.2} µs of CPU a message, {memory:.0} MiB outside the page cache"
             )?;
         }
         write!(out, "errors   {}", self.errors)?;

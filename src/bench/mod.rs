@@ -9,30 +9,36 @@ mod pacer;
 
 mod link;
 
+mod topic;
+
 mod producer;
 
 mod consumer;
 
 mod popper;
 
+mod asker;
+
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 pub use meter::Report;
 pub use plan::{BenchError, Plan, Workload};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 
+use self::asker::MadeUpBrokers;
 use self::meter::Meter;
 use self::producer::Producer;
-use crate::cluster::{CALL_LIMIT, Cluster, Placement};
-use crate::message::{QueueOffset, names};
-use crate::protocol::admin::CreateTopic;
-use crate::protocol::messaging::ConsumerOffset;
-use crate::protocol::metadata::{GroupConfig, permission};
-use crate::protocol::{Frame, request};
+use crate::cluster::{Cluster, Placement};
+use crate::message::QueueOffset;
+
+/// Thousands of connections or held pulls can take a broker some time.
+const FIRST_MESSAGE_LIMIT: Duration = Duration::from_secs(60);
 
 pub async fn run(cluster: &Cluster, plan: &Plan) -> Result<Report, BenchError> {
     let mut spinner = JoinSet::new();
@@ -43,125 +49,87 @@ pub async fn run(cluster: &Cluster, plan: &Plan) -> Result<Report, BenchError> {
             }
         });
     }
-    let Placement { address, queues } = &prepare_topic(cluster, plan).await?;
     let meter = &Meter::new(plan.pid);
+    if let (Workload::Route | Workload::Register, [nameserver, ..]) =
+        (plan.workload, cluster.nameservers())
+    {
+        let brokers = MadeUpBrokers::register(nameserver, plan).await?;
+        return match plan.workload {
+            Workload::Route => measure_for_a_while(plan, meter, brokers.ask_routes(meter)).await,
+            _ => measure_for_a_while(plan, meter, brokers.keep_registering(meter)).await,
+        };
+    }
+    let Placement { address, queues } = &topic::prepare(cluster, plan).await?;
     let ends = async || {
-        let bounds =
-            try_join_all((0..plan.queues).map(|id| cluster.bounds(address, &plan.topic, id)))
-                .await?;
-        Ok::<Vec<QueueOffset>, BenchError>(bounds.into_iter().map(|bounds| bounds.end).collect())
+        let bounds = topic::bounds(cluster, address, plan).await?;
+        Ok::<Vec<_>, BenchError>(bounds.into_iter().map(|bounds| bounds.end).collect())
+    };
+    let backlog = async || {
+        if plan.stored {
+            return topic::bounds(cluster, address, plan).await;
+        }
+        let starts = ends().await?;
+        produce(address, plan, meter, plan.backlog_requests()).await?;
+        // What the broker still does for the backlog is no part of reading it.
+        sleep(plan.warm_up).await;
+        Ok(starts.into_iter().zip(ends().await?).map(|(start, end)| start..end).collect())
     };
     match plan.workload {
+        _ if plan.fill => {
+            meter.start()?;
+            produce(address, plan, meter, plan.backlog_requests()).await?;
+            meter.report()
+        }
         Workload::Send | Workload::Transaction => {
             measure_for_a_while(plan, meter, produce(address, plan, meter, u64::MAX)).await
         }
         Workload::Timer if plan.rate.is_none() => {
             // Unpaced, a broker may take timers faster than it fires them, so their number is fixed.
-            let rounds = plan.messages.div_ceil(u64::from(plan.connections * plan.queues));
+            let rounds = plan.backlog_requests().div_ceil(plan.queues.into());
             let per_queue = rounds * u64::from(plan.connections);
             let ranges = ends().await?.into_iter().map(|end| end..end + per_queue).collect();
             meter.start()?;
             tokio::try_join!(
-                consume(cluster, address, plan, meter, ranges),
-                produce(address, plan, meter, per_queue * u64::from(plan.queues))
+                consume(address, plan, meter, ranges),
+                produce(address, plan, meter, rounds * u64::from(plan.queues))
             )?;
             meter.report()
         }
         Workload::Deliver | Workload::Timer => {
-            let ranges: Vec<_> =
-                ends().await?.into_iter().map(|end| end..QueueOffset::MAX).collect();
-            let load = async {
-                tokio::try_join!(
-                    consume(cluster, address, plan, meter, ranges),
-                    produce(address, plan, meter, u64::MAX)
-                )
-            };
+            let load = deliver(cluster, address, plan, meter).await?;
             measure_for_a_while(plan, meter, load).await
         }
-        Workload::Pull | Workload::Tag | Workload::Sql | Workload::Pop => {
-            let starts = ends().await?;
-            if plan.workload == Workload::Pop {
-                skip_to(cluster, address, plan, &starts).await?;
-            }
-            produce(address, plan, meter, plan.messages).await?;
-            // What the broker still does for the backlog is no part of reading it.
-            sleep(plan.warm_up).await;
-            let ranges: Vec<_> =
-                starts.into_iter().zip(ends().await?).map(|(start, end)| start..end).collect();
+        Workload::Lookup => {
+            backlog().await?;
+            measure_for_a_while(plan, meter, asker::look_up(address, plan, meter)).await
+        }
+        Workload::Pop => {
+            let ranges = backlog().await?;
+            topic::skip_to(cluster, address, plan, &ranges).await?;
+            let left = &Cell::new(ranges.iter().map(|range| range.end - range.start).sum());
+            let pop = |_| popper::pop_and_ack(address, &queues.broker_name, plan, meter, left);
             meter.start()?;
-            if plan.workload == Workload::Pop {
-                let left = &Cell::new(ranges.iter().map(|range| range.end - range.start).sum());
-                try_join_all(
-                    (0..plan.connections).map(|_| {
-                        popper::pop_and_ack(address, &queues.broker_name, plan, meter, left)
-                    }),
-                )
-                .await?;
-            } else {
-                consume(cluster, address, plan, meter, ranges).await?;
-            }
+            try_join_all((0..plan.connections).map(pop)).await?;
             meter.report()
         }
+        Workload::Pull | Workload::Tag | Workload::Sql => {
+            let ranges = backlog().await?;
+            let read = async {
+                meter.start()?;
+                consume(address, plan, meter, ranges).await?;
+                meter.report()
+            };
+            if !plan.stored || plan.rate.is_none() {
+                return read.await;
+            }
+            let topic = format!("{}_live", plan.topic);
+            let live = &Plan { workload: Workload::Deliver, topic, groups: 1, ..plan.clone() };
+            let address = &topic::prepare(cluster, live).await?.address;
+            let load = deliver(cluster, address, live, meter).await?;
+            under_load(sleep(plan.warm_up).then(|()| read), load).await
+        }
+        Workload::Route | Workload::Register => Err(BenchError::NoBroker),
     }
-}
-
-/// Makes the plan's group start at `offsets`, so that it pops only this run's messages.
-async fn skip_to(
-    cluster: &Cluster,
-    address: &str,
-    plan: &Plan,
-    offsets: &[QueueOffset],
-) -> Result<(), BenchError> {
-    let peer = cluster.connect(address).await?;
-    peer.ask(
-        Frame::new(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP)
-            .with_json(&GroupConfig::new(&plan.group))?,
-        CALL_LIMIT,
-    )
-    .await?;
-    for (id, offset) in (0..).zip(offsets) {
-        let (queue_id, commit_offset) = (Some(id), Some(offset.cast_signed()));
-        let update = ConsumerOffset {
-            group: &plan.group,
-            topic: &plan.topic,
-            queue_id,
-            commit_offset,
-            zero_if_not_found: None,
-        };
-        peer.ask(Frame::new(request::UPDATE_CONSUMER_OFFSET).with_header(&update), CALL_LIMIT)
-            .await?;
-    }
-    Ok(())
-}
-
-/// A broker that has the topic with enough queues.
-async fn prepare_topic(cluster: &Cluster, plan: &Plan) -> Result<Placement, BenchError> {
-    if let Some(placement) = cluster.placements(&plan.topic).await?.into_iter().next() {
-        let queues = placement.queues.write_queue_nums.min(placement.queues.read_queue_nums);
-        return if queues >= plan.queues {
-            Ok(placement)
-        } else {
-            Err(BenchError::TooFewQueues(queues))
-        };
-    }
-    let any_broker = cluster
-        .placements(names::BENCHMARK_TOPIC)
-        .await?
-        .into_iter()
-        .next()
-        .ok_or(BenchError::NoBroker)?;
-    let create = CreateTopic {
-        topic: &plan.topic,
-        default_topic: names::AUTO_CREATE_TOPIC,
-        read_queues: plan.queues,
-        write_queues: plan.queues,
-        perm: permission::READ_WRITE,
-        filter_type: "SINGLE_TAG",
-        ..CreateTopic::default()
-    };
-    let request = Frame::new(request::UPDATE_AND_CREATE_TOPIC).with_header(&create);
-    cluster.connect(&any_broker.address).await?.ask(request, CALL_LIMIT).await?;
-    Ok(any_broker)
 }
 
 async fn measure_for_a_while<T>(
@@ -169,17 +137,26 @@ async fn measure_for_a_while<T>(
     meter: &Meter,
     load: impl Future<Output = Result<T, BenchError>>,
 ) -> Result<Report, BenchError> {
-    let endless_load = async {
-        load.await?;
-        std::future::pending::<Result<Infallible, BenchError>>().await
-    };
     let measure = async {
-        let timers_begin =
-            plan.delay.filter(|_| plan.workload == Workload::Timer).unwrap_or_default();
-        sleep(plan.warm_up + timers_begin).await;
+        let given_up_at = Instant::now() + plan.delay.unwrap_or_default() + FIRST_MESSAGE_LIMIT;
+        while !meter.has_counted() && Instant::now() < given_up_at {
+            sleep(Duration::from_millis(10)).await;
+        }
+        sleep(plan.warm_up).await;
         meter.start()?;
         sleep(plan.duration).await;
         meter.report()
+    };
+    under_load(measure, load).await
+}
+
+async fn under_load<T>(
+    measure: impl Future<Output = Result<Report, BenchError>>,
+    load: impl Future<Output = Result<T, BenchError>>,
+) -> Result<Report, BenchError> {
+    let endless_load = async {
+        load.await?;
+        std::future::pending::<Result<Infallible, BenchError>>().await
     };
     tokio::select! {
         biased;
@@ -188,34 +165,50 @@ async fn measure_for_a_while<T>(
     }
 }
 
+/// Gives the load of sending to held pulls.
+async fn deliver(
+    cluster: &Cluster,
+    address: &str,
+    plan: &Plan,
+    meter: &Meter,
+) -> Result<impl Future<Output = Result<((), ()), BenchError>>, BenchError> {
+    let bounds = topic::bounds(cluster, address, plan).await?;
+    let ranges = bounds.into_iter().map(|bounds| bounds.end..QueueOffset::MAX).collect();
+    Ok(async move {
+        tokio::try_join!(
+            consume(address, plan, meter, ranges),
+            produce(address, plan, meter, u64::MAX)
+        )
+    })
+}
+
+/// Each connection makes `requests`.
 async fn produce(
     address: &str,
     plan: &Plan,
     meter: &Meter,
-    messages: u64,
+    requests: u64,
 ) -> Result<(), BenchError> {
     let mut producers = Vec::new();
     for index in 0..plan.connections {
         producers.push(Producer::connect(address, plan, meter, index).await?);
     }
-    let (start, requests) =
-        (std::time::Instant::now(), messages.div_ceil(u64::from(plan.connections * plan.batch)));
+    let start = Instant::now();
     try_join_all(producers.into_iter().map(|producer| producer.run(start, requests))).await?;
     // Whoever reads these messages would wait for ever for one that was refused.
     meter.report()?.first_error.map_or(Ok(()), |error| Err(BenchError::Incomplete(error)))
 }
 
 async fn consume(
-    cluster: &Cluster,
     address: &str,
     plan: &Plan,
     meter: &Meter,
     ranges: Vec<Range<QueueOffset>>,
 ) -> Result<(), BenchError> {
-    let peer = &cluster.connect(address).await?;
-    try_join_all(
-        (0..).zip(ranges).map(|(id, range)| consumer::pull_range(peer, plan, meter, id, range)),
-    )
-    .await
-    .map(drop)
+    let pull = |number| {
+        let group =
+            if number == 0 { plan.group.clone() } else { format!("{}_{number}", plan.group) };
+        consumer::pull_ranges(address, plan, meter, group, ranges.clone())
+    };
+    try_join_all((0..plan.groups).map(pull)).await.map(drop)
 }

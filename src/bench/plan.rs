@@ -30,6 +30,12 @@ pub enum Workload {
     Tag,
     /// The same with an SQL92 expression
     Sql,
+    /// Send --messages with keys first, then look them up at random
+    Lookup,
+    /// Register 10 made-up brokers with --topics each, then ask the nameserver for routes
+    Route,
+    /// Have those brokers register over and over. They leave the nameserver when the run ends
+    Register,
 }
 
 #[derive(Debug, Clone, clap::Args)]
@@ -44,7 +50,7 @@ pub struct Plan {
     /// How many of the topic's queues to use
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=65_536))]
     pub queues: u32,
-    /// Connections that send, or pop
+    /// Connections that send, pop or ask
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..=100_000))]
     pub connections: u32,
     /// Requests that each connection keeps unanswered
@@ -68,24 +74,49 @@ pub struct Plan {
     /// Make each message a timer, due this many seconds after it is sent [default for timer: 2]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value_if("workload", "timer", "2"), conflicts_with = "batch")]
     pub delay: Option<Duration>,
-    /// The group that pops. Its offsets in the topic are moved
+    /// Use this delay level in place of a timer. --delay must say how long the level is
+    #[arg(long)]
+    pub level: Option<u32>,
+    /// The group that consumes. Its offsets in the topic are moved
     #[arg(long, default_value = "boostermq_bench")]
     pub group: String,
+    /// How many groups pull every message, each on a connection of its own
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub groups: u32,
+    /// The topics of each made-up broker
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(2..=50_000))]
+    pub topics: u32,
+    /// Give each registration another data version than the one before
+    #[arg(long)]
+    pub changing: bool,
     /// Never sleep, so that latency leaves out the generator's own wake-up. It takes a whole core
     #[arg(long)]
     pub spin: bool,
     /// The size of the backlog, or of a burst of timers
     #[arg(long, default_value_t = 500_000)]
     pub messages: u64,
+    /// Take what the topic holds for the backlog. With --rate, deliver in a second topic meanwhile
+    #[arg(long)]
+    pub stored: bool,
+    /// Only send the backlog, for a later run with --stored
+    #[arg(long, conflicts_with = "stored")]
+    pub fill: bool,
     /// Seconds to measure for
     #[arg(long = "seconds", value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     pub duration: Duration,
-    /// Seconds before measuring starts, on top of any --delay
+    /// Seconds from the first message until measuring starts
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub warm_up: Duration,
-    /// The broker's process on this machine, to report its CPU time and memory
+    /// The server's process on this machine, to report its CPU time and memory
     #[arg(long)]
     pub pid: Option<i32>,
+}
+
+impl Plan {
+    /// The requests that each connection makes to send the backlog.
+    pub(super) fn backlog_requests(&self) -> u64 {
+        self.messages.div_ceil(u64::from(self.connections * self.batch))
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

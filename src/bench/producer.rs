@@ -12,7 +12,7 @@ use super::pacer::Pacer;
 use super::plan::{BenchError, Plan, Workload};
 use crate::clock::now_ms;
 use crate::message::properties::{
-    KEYS, PRODUCER_GROUP, TAGS, TIMER_DELIVER_MS, TRANSACTIONAL, UNIQUE_KEY, WAIT,
+    DELAY_LEVEL, KEYS, PRODUCER_GROUP, TAGS, TIMER_DELIVER_MS, TRANSACTIONAL, UNIQUE_KEY, WAIT,
 };
 use crate::message::record::sys_flag;
 use crate::message::{OffsetId, PropertyList, UniqueKeys, names};
@@ -21,6 +21,11 @@ use crate::protocol::{Encoding, request};
 
 pub const RARE_TAG: &str = "Rare";
 const GROUP: &str = "boostermq_bench";
+
+/// The key of a connection's message, which a look-up can make up again.
+pub fn key_of(connection: u32, message: u64) -> String {
+    format!("order-{connection}-{message}")
+}
 
 pub struct Producer<'a> {
     plan: &'a Plan,
@@ -70,13 +75,13 @@ impl<'a> Producer<'a> {
             }
             let is_cut_short = self.link.requests.is_full();
             self.link.flush().await?;
-            if is_cut_short {
+            if is_cut_short && may_send(&self) {
                 continue;
             }
             let next = pacer.as_ref().zip(self.due(start)).filter(|_| may_send(&self));
             tokio::select! {
                 biased;
-                received = self.link.receive(self.in_flight.len().max(4) * 512) => {
+                received = self.link.receive(self.in_flight.len().max(4) * (512 + 33 * self.plan.batch as usize)) => {
                     received?;
                     self.take_replies()?;
                 }
@@ -97,11 +102,12 @@ impl<'a> Producer<'a> {
         )
     }
 
-    fn next_properties(&mut self, due_ms: Option<u128>) {
+    fn next_properties(&mut self, in_batch: u32, due_ms: Option<u128>) {
         let unique_key = self.unique_keys.next_key();
         self.properties.clear();
-        if self.plan.keys {
-            self.properties.push(KEYS, &unique_key[12..]);
+        if self.plan.keys || self.plan.workload == Workload::Lookup {
+            let message = self.sent * u64::from(self.plan.batch) + u64::from(in_batch);
+            self.properties.push(KEYS, key_of(self.index, message));
         }
         self.properties.push(UNIQUE_KEY, unique_key);
         self.properties.push(WAIT, "true");
@@ -111,7 +117,9 @@ impl<'a> Producer<'a> {
         if let Some(amount) = amount {
             self.properties.push("amount", itoa::Buffer::new().format(amount));
         }
-        if let Some(due_ms) = due_ms {
+        if let Some(level) = self.plan.level {
+            self.properties.push(DELAY_LEVEL, itoa::Buffer::new().format(level));
+        } else if let Some(due_ms) = due_ms {
             self.properties.push(TIMER_DELIVER_MS, itoa::Buffer::new().format(due_ms));
         }
         if self.plan.workload == Workload::Transaction {
@@ -129,8 +137,8 @@ impl<'a> Producer<'a> {
         });
         let stamp = (stamp.as_nanos() as u64).to_be_bytes();
         let mut entries = Vec::new();
-        for _ in (0..plan.batch).filter(|_| plan.batch > 1) {
-            self.next_properties(None);
+        for in_batch in (0..plan.batch).filter(|_| plan.batch > 1) {
+            self.next_properties(in_batch, None);
             let properties = self.properties.view().0;
             entries.put_u32(22 + plan.size + properties.len() as u32);
             entries.extend_from_slice(&[0; 12]);
@@ -142,7 +150,7 @@ impl<'a> Producer<'a> {
         }
         let code =
             if plan.batch > 1 { request::SEND_BATCH_MESSAGE } else { request::SEND_MESSAGE_V2 };
-        self.next_properties(due_ms);
+        self.next_properties(0, due_ms);
         let body: [&[u8]; 2] =
             if plan.batch > 1 { [&entries, &[]] } else { [&stamp, &self.filler] };
         let header = SendMessage {
@@ -188,6 +196,7 @@ impl<'a> Producer<'a> {
                 (Ok(_), Workload::Send | Workload::Transaction) => {
                     meter.count(plan.batch.into(), now - due)
                 }
+                (Ok(_), _) if plan.fill => meter.count(plan.batch.into(), now - due),
                 (Ok(_), _) => {}
             }
             Ok(())

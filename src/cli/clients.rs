@@ -201,6 +201,7 @@ fn print_record(record: &Record<'_>) -> io::Result<()> {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(args_override_self = true)]
 pub struct Bench {
     #[command(flatten)]
     plan: Plan,

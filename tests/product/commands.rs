@@ -63,6 +63,14 @@ fn bench_measures_each_workload() {
         report["messages"].as_u64().unwrap()
     };
     assert_eq!(bench("pull --messages 1200 --batch 3 --topic Backlog --queues 5"), 1200);
+    assert_eq!(bench("pull --stored --groups 3 --topic Backlog --queues 5"), 3600);
+    assert!(bench("pull --stored --rate 100 --topic Backlog --queues 5") >= 1200);
+    assert_eq!(bench("send --messages 400 --fill"), 400);
+    assert!(bench("lookup --messages 400 --batch 2 --seconds 1 --topic Keys") > 0);
+    assert_eq!(bench("timer --messages 320 --level 1 --delay 1 --topic Levels"), 320);
+    for workload in ["route", "register"] {
+        assert!(bench(&format!("{workload} --topics 20 --seconds 0.5")) > 0);
+    }
     assert!(bench("send --seconds 2 --binary --keys --in-flight 2") > 0);
     assert!(bench("deliver --seconds 1 --rate 200") > 0);
     assert!(bench("transaction --seconds 1 --in-flight 2") > 0);
