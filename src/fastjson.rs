@@ -19,11 +19,12 @@ const MAX_REFERENCED_BYTES: usize = 32 << 20;
 const MAX_PATH_BYTES: usize = 4096;
 
 pub fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
-    let standard = quote_keys(json);
     if memchr::memmem::find(json, b"\"$ref\"").is_none() {
-        return serde_json::from_slice(&standard);
+        // Most documents have no bare key. As text, their strings are not checked one by one.
+        let standard = str::from_utf8(json).ok().and_then(|text| serde_json::from_str(text).ok());
+        return standard.map_or_else(|| serde_json::from_slice(&quote_keys(json)), Ok);
     }
-    let mut root: Value = serde_json::from_slice(&standard)?;
+    let mut root: Value = serde_json::from_slice(&quote_keys(json))?;
     let (mut targets, mut budget) = (Vec::new(), MAX_REFERENCED_BYTES);
     let mut paths = Vec::new();
     each_reference(&mut root, 0, &mut |_, path, depth| {
@@ -43,9 +44,8 @@ pub fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
 /// For a peer's text. Three bytes of it can stand for an object that takes hundreds in memory.
 pub fn check_size(json: &[u8], max_objects: usize) -> Result<(), Error> {
     let max_values = 8 * max_objects;
-    if memchr::memchr2_iter(b'{', b'[', json).count() > max_objects
-        || memchr::memchr_iter(b',', json).count() > max_values
-    {
+    let count = |byte| memchr::memchr_iter(byte, json).count();
+    if count(b'{') + count(b'[') > max_objects || count(b',') > max_values {
         return Err(Error::custom(format!(
             "it has more than {max_objects} objects and lists, or {max_values} values"
         )));

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 Figures = dict[str, float]
 CPU = "cpu_us_per_message"
+# Enough for both brokers to have made every queue's files.
+OPEN_QUEUES = "--connections 1 --in-flight 16 --size 32768 --messages 20000"
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,7 @@ def backlog(
 
 def queues(count: int) -> Row:
     send = f"send --queues {count}"
-    return Row(
-        f"queues-{count}", f"{count:,} queues", send, f"{send} --messages 100000"
-    )
+    return Row(f"queues-{count}", f"{count:,} queues", send, f"{send} {OPEN_QUEUES}")
 
 
 def connections(count: int) -> Row:
@@ -120,7 +120,7 @@ ROWS = [
         "held",
         "Deliver 500/s to 100,000 held pulls",
         f"deliver {PACED} 500 --queues 10000 --groups 10 --warm-up 4",
-        "send --queues 10000 --messages 100000",
+        f"send --queues 10000 {OPEN_QUEUES}",
     ),
 ]
 SCALING = [

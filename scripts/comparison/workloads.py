@@ -95,13 +95,14 @@ class Runner:
         read_before = server.bytes_read_from_disk()
         # A topic of its own, so that no timer of an earlier run fires into it.
         common = f"--topic {topic or new_name()} --group {new_name()}"
-        arguments = f"{common} --warm-up {WARM_UP_SECONDS} --seconds {seconds} {row.arguments}"
+        arguments = (
+            f"{common} --warm-up {WARM_UP_SECONDS} --seconds {seconds} {row.arguments}"
+        )
         report = self.machine.bench(server, arguments, self.cores(row)[1])
         put_off = server.settle() * seconds / (seconds + WARM_UP_SECONDS)
         if row.arguments.startswith("send") and "--connections" not in row.arguments:
             # Java answers a send before it has indexed it, and can fall far behind.
             report[CPU] += put_off * 1e6 / report["messages"]
-            print(f"  put off {put_off:.2f}", file=sys.stderr)
         from_disk = server.bytes_read_from_disk() - read_before
         if row.is_cold and from_disk < report["messages"] * 700:
             sys.exit("the backlog stayed in the page cache; run this row as root")

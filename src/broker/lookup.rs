@@ -12,7 +12,7 @@ use crate::message::{Record, names};
 use crate::protocol::messaging::{QueryMessage, QueryReply, ViewMessage};
 use crate::protocol::{Frame, Refusal, response};
 use crate::remoting::Answer;
-use crate::store::{KeyKind, Limits, Store};
+use crate::store::{Found, KeyKind, Limits, Reach, ReadError, Reader, Store};
 
 const MAX_MESSAGES: usize = 64;
 const UNIQUE_KEY_MESSAGES: usize = 32;
@@ -30,7 +30,11 @@ impl Lookups {
         Arc::new(Self { store, searches: Semaphore::new(MAX_SEARCHES) })
     }
 
-    pub fn by_key(self: &Arc<Self>, query: QueryMessage<'_>, turns: &Turns) -> Answer {
+    pub fn by_key(
+        self: &Arc<Self>,
+        query: QueryMessage<'_>,
+        turns: &Turns,
+    ) -> Result<Answer, Refusal> {
         let kind = if query.index_type == Some("T") { KeyKind::Tag } else { KeyKind::Key };
         let messages = if query.by_unique_key {
             UNIQUE_KEY_MESSAGES
@@ -42,30 +46,20 @@ impl Lookups {
             bytes: MAX_BYTES,
             entries: usize::MAX,
         };
-        let (this, topic, key, times) = (
-            Arc::clone(self),
-            query.topic.to_owned(),
-            query.key.to_owned(),
-            query.begin_ms..=query.end_ms,
-        );
-        turns.answer(async move {
+        // Searches see keys as soon as their messages are committed.
+        let header = QueryReply { indexed_ms: now_ms(), indexed_offset: self.store.log_end() };
+        let (reader, times) = (self.store.reader(Reach::Memory), query.begin_ms..=query.end_ms);
+        match reader.find(query.topic, kind, query.key, times.clone(), limits) {
+            Err(ReadError::Cold) => {}
+            found => return Ok(reply(found?, header).into()),
+        }
+        let (this, topic, key) = (Arc::clone(self), query.topic.to_owned(), query.key.to_owned());
+        Ok(turns.answer(async move {
             let _turn = this.searches.acquire().await;
-            // Searches see keys as soon as their messages are committed.
-            let header = QueryReply { indexed_ms: now_ms(), indexed_offset: this.store.log_end() };
-            let found = this
-                .store
-                .read(move |reader| reader.find(&topic, kind, &key, times.clone(), limits))
-                .await?;
-            let reply = match found.count {
-                0 => Refusal::new(
-                    response::QUERY_NOT_FOUND,
-                    "no message has this key within this time",
-                )
-                .into(),
-                _ => Frame::success().with_body(found.bytes),
-            };
-            Ok(reply.with_header(&header))
-        })
+            let find =
+                move |reader: Reader<'_>| reader.find(&topic, kind, &key, times.clone(), limits);
+            Ok(reply(this.store.read(find).await?, header))
+        }))
     }
 
     pub fn by_offset(&self, view: ViewMessage<'_>, caller: &Caller) -> Result<Answer, Refusal> {
@@ -89,6 +83,15 @@ impl Lookups {
             Ok(Frame::success().with_body(found.bytes))
         }))
     }
+}
+
+fn reply(found: Found, header: QueryReply) -> Frame<'static> {
+    let reply = match found.count {
+        0 => Refusal::new(response::QUERY_NOT_FOUND, "no message has this key within this time")
+            .into(),
+        _ => Frame::success().with_body(found.bytes),
+    };
+    reply.with_header(&header)
 }
 
 fn belongs_to(record: &Record<'_>, topic: &str) -> bool {

@@ -193,7 +193,7 @@ impl BrokerSession {
                 positions.offset_at_time(frame.header()?),
             GET_EARLIEST_MSG_STORETIME: [Topic(GET)] =>
                 Ok(positions.first_store_time(frame.header()?)),
-            QUERY_MESSAGE: [Topic(READ)] => Ok(lookups.by_key(frame.header()?, &self.turns)),
+            QUERY_MESSAGE: [Topic(READ)] => lookups.by_key(frame.header()?, &self.turns),
             VIEW_MESSAGE_BY_ID: [TopicIfNamed(GET)] => lookups.by_offset(frame.header()?, caller),
 
             UPDATE_AND_CREATE_TOPIC: [Topic(CREATE)] => topic_admin.put(frame.header()?),

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use bytes::BufMut;
-
 use super::LogOffset;
 use super::record::put_host;
 
@@ -24,21 +22,32 @@ impl OffsetId {
         )
         .ok()
     }
-    pub fn write_to(&self, out: &mut String) {
-        let mut bytes = [0; 28];
+
+    /// Appends the ids of `offsets`, with commas between them.
+    pub fn write_list(
+        host: SocketAddr,
+        offsets: impl Iterator<Item = LogOffset>,
+        out: &mut Vec<u8>,
+    ) {
+        let mut bytes = [0; 20];
         let mut rest = &mut bytes[..];
-        put_host(&mut rest, self.store_host);
-        rest.put_u64(self.log_offset);
-        let len = 28 - rest.len();
-        push_hex(out, &bytes[..len]);
+        put_host(&mut rest, host);
+        let host_len = 20 - rest.len();
+        let host = bytes.map(hex);
+        for offset in offsets {
+            out.extend_from_slice(host[..host_len].as_flattened());
+            out.extend_from_slice(offset.to_be_bytes().map(hex).as_flattened());
+            out.push(b',');
+        }
+        out.pop_if(|last| *last == b',');
     }
 }
 
 impl fmt::Display for OffsetId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = String::new();
-        self.write_to(&mut text);
-        formatter.write_str(&text)
+        let mut text = Vec::new();
+        Self::write_list(self.store_host, [self.log_offset].into_iter(), &mut text);
+        formatter.write_str(&String::from_utf8_lossy(&text))
     }
 }
 
@@ -64,19 +73,13 @@ impl UniqueKeys {
         if self.count > u64::from(u16::MAX) {
             *self = Self::default();
         }
-        let mut key = String::with_capacity(32);
-        push_hex(&mut key, &self.prefix);
-        push_hex(&mut key, &self.count.to_be_bytes()[2..]);
+        let count = self.count.to_be_bytes();
+        let digits: Vec<_> = self.prefix.iter().chain(&count[2..]).copied().map(hex).collect();
         self.count += 1;
-        key
+        String::from_utf8(digits.into_flattened()).unwrap_or_default()
     }
 }
 
-fn push_hex(out: &mut String, bytes: &[u8]) {
-    let digit = |nibble: u8| char::from(b"0123456789ABCDEF"[usize::from(nibble & 0xF)] & 0x7F);
-    out.reserve(bytes.len() * 2);
-    for byte in bytes {
-        out.push(digit(byte >> 4));
-        out.push(digit(*byte));
-    }
+fn hex(byte: u8) -> [u8; 2] {
+    [byte >> 4, byte & 0xF].map(|nibble| b"0123456789ABCDEF"[usize::from(nibble)])
 }

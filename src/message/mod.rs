@@ -4,6 +4,8 @@
 
 mod batch;
 mod body;
+mod bytewise;
+mod ends;
 mod id;
 pub mod names;
 pub mod properties;
@@ -11,6 +13,8 @@ pub mod record;
 
 pub use batch::{BatchEntry, MalformedBatch, batch_entries};
 pub use body::expand_body;
+pub use bytewise::position_of;
+pub use ends::Ends;
 pub use id::{OffsetId, UniqueKeys};
 pub use properties::{Properties, PropertyList};
 pub use record::{Message, Record};
@@ -21,6 +25,8 @@ pub type LogOffset = u64;
 pub type QueueOffset = u64;
 pub type QueueId = u32;
 
+const CRC_MASK: u32 = 0x7FFF_FFFF;
+
 /// Java's `String.hashCode`, which names tags in queues and keys in the index.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct JavaHash(i32);
@@ -30,23 +36,26 @@ impl JavaHash {
     #[must_use]
     pub fn then(self, text: &[u8]) -> Self {
         let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-        Self(if text.is_ascii() {
-            // Eight units a step, so that the multiplications need not wait for each other.
-            let (chunks, rest) = text.as_chunks::<8>();
-            let of_bytes =
-                |hash, bytes: &[u8]| bytes.iter().map(|&byte| byte.into()).fold(hash, step);
-            let weighted = |chunk: &[u8; 8]| {
-                (0..8)
-                    .map(|at| i32::from(chunk[at]).wrapping_mul(31_i32.wrapping_pow(7 - at as u32)))
-                    .fold(0, i32::wrapping_add)
-            };
-            let leap = |hash: i32, chunk| {
-                hash.wrapping_mul(31_i32.wrapping_pow(8)).wrapping_add(weighted(chunk))
-            };
-            of_bytes(chunks.iter().fold(self.0, leap), rest)
-        } else {
-            String::from_utf8_lossy(text).encode_utf16().fold(self.0, step)
-        })
+        // Eight units a step: pairs, then pairs of pairs, each in its own lane of one word.
+        let leap = |hash: i32, word: u64| {
+            let (bytes, halves) = (0x00FF_00FF_00FF_00FF, 0x0000_FFFF_0000_FFFF);
+            let pairs = (word & bytes) * 31 + (word >> 8 & bytes);
+            let fours = (pairs & halves) * 31_u64.pow(2) + (pairs >> 16 & halves);
+            let eight =
+                (fours as i32).wrapping_mul(31_i32.pow(4)).wrapping_add((fours >> 32) as i32);
+            hash.wrapping_mul(31_i32.wrapping_pow(8)).wrapping_add(eight)
+        };
+        let ((words, rest), mut hash, mut all_bits) = (text.as_chunks(), self.0, 0);
+        for word in words.iter().copied().map(u64::from_le_bytes) {
+            (hash, all_bits) = (leap(hash, word), all_bits | word);
+        }
+        for &byte in rest {
+            (hash, all_bits) = (step(hash, byte.into()), all_bits | u64::from(byte));
+        }
+        if all_bits & bytewise::TOP_BITS != 0 {
+            hash = String::from_utf8_lossy(text).encode_utf16().fold(self.0, step);
+        }
+        Self(hash)
     }
 
     pub fn value(self) -> i32 {
@@ -61,7 +70,7 @@ pub fn tag_code(tag: &[u8]) -> i64 {
 
 /// CRC-32 without its top bit, the form that RocketMQ uses everywhere.
 pub fn masked_crc(bytes: &[u8]) -> u32 {
-    crc32fast::hash(bytes) & 0x7FFF_FFFF
+    crc32fast::hash(bytes) & CRC_MASK
 }
 
 #[cfg(test)]
@@ -73,6 +82,7 @@ mod tests {
         assert_eq!(tag_code(b"TagA"), 2_598_919);
         assert_eq!(tag_code("订单".as_bytes()), 0x8BA2 * 31 + 0x5355);
         assert_eq!(tag_code("😀".as_bytes()), 0xD83D * 31 + 0xDE00);
+        assert_eq!(tag_code("订单订".as_bytes()), (0x8BA2 * 31 + 0x5355) * 31 + 0x8BA2);
         assert_eq!(tag_code(b"polygenelubricants"), i64::from(i32::MIN));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use super::bytewise::{marks_of, position_of};
+
 pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
@@ -52,31 +54,46 @@ pub(super) const VALUE_END: u8 = 2;
 pub struct Properties<'a>(pub &'a [u8]);
 
 impl<'a> Properties<'a> {
-    /// Every name and value. Like Java, it passes over a pair that lacks either.
-    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let mut rest = self.0;
+    /// What lies between one `VALUE_END` and the next. It marks all of those in eight bytes at once,
+    /// so that no search waits for the one before.
+    #[inline(always)]
+    fn pairs(self) -> impl Iterator<Item = &'a [u8]> {
+        let (bytes, mut start, mut next_word, mut ends) = (self.0, 0, 0, 0_u64);
         std::iter::from_fn(move || {
-            while !rest.is_empty() {
-                let len = memchr::memchr(VALUE_END, rest).unwrap_or(rest.len());
-                let pair = &rest[..len];
-                rest = rest.get(len + 1..).unwrap_or_default();
-                match pair.iter().position(|&byte| byte == NAME_END) {
-                    Some(split) if split > 0 && split + 1 < len => {
-                        return Some((&pair[..split], &pair[split + 1..]));
-                    }
-                    _ => {}
-                }
+            while ends == 0 {
+                let word = match bytes.get(next_word..)? {
+                    rest if let Some(word) = rest.first_chunk() => *word,
+                    rest => std::array::from_fn(|at| rest.get(at).copied().unwrap_or(VALUE_END)),
+                };
+                (ends, next_word) = (marks_of(word, VALUE_END), next_word + 8);
             }
-            None
+            let end = next_word - 8 + ends.trailing_zeros() as usize / 8;
+            ends &= ends - 1;
+            bytes.get(std::mem::replace(&mut start, end + 1)..end)
+        })
+    }
+
+    /// Every name and value. Like Java, it passes over a pair that lacks either.
+    #[inline(always)]
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        self.pairs().filter_map(|pair| {
+            let (name, rest) = pair.split_at(position_of(pair, [NAME_END])?);
+            (!name.is_empty() && rest.len() > 1).then(|| (name, &rest[1..]))
         })
     }
 
     /// The values of several names in one pass. The last of a repeated name wins, as in Java.
+    #[inline(always)]
     pub fn pick<const N: usize>(self, names: [&str; N]) -> [Option<&'a [u8]>; N] {
         let mut values = [None; N];
-        for (name, value) in self.iter() {
-            if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
-                values[index] = Some(value);
+        for pair in self.pairs() {
+            for (wanted, value) in names.iter().zip(&mut values) {
+                if let Some((name, [NAME_END, rest @ ..])) = pair.split_at_checked(wanted.len())
+                    && name == wanted.as_bytes()
+                    && !rest.is_empty()
+                {
+                    *value = Some(rest);
+                }
             }
         }
         values
@@ -101,16 +118,29 @@ pub struct PropertyList(Vec<u8>);
 
 impl PropertyList {
     pub fn copy_of(source: Properties<'_>, without: &[&str]) -> Self {
-        let mut list = Self(Vec::with_capacity(source.0.len() + 128));
-        for (name, value) in source.iter() {
-            if !without.iter().any(|unwanted| unwanted.as_bytes() == name) {
-                list.push(name, value);
-            }
-        }
+        let mut list = Self::default();
+        list.fill(source, without);
         list
     }
 
+    /// Like [`PropertyList::copy_of`], in the buffer that it has.
+    pub fn fill(&mut self, source: Properties<'_>, without: &[&str]) {
+        self.clear_for(source);
+        for (name, value) in source.iter() {
+            if !without.iter().any(|unwanted| unwanted.as_bytes() == name) {
+                self.push(name, value);
+            }
+        }
+    }
+
+    /// Empties it, and makes room for `source` and a few more.
+    pub fn clear_for(&mut self, source: Properties<'_>) {
+        self.0.clear();
+        self.0.reserve(source.0.len() + 128);
+    }
+
     /// Adds a pair whose name is not yet in the list.
+    #[inline]
     pub fn push(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         let (name, value) = (name.as_ref(), value.as_ref());
         if name != RECORD_CRC.as_bytes() && !value.is_empty() {
@@ -157,6 +187,25 @@ mod tests {
         let text = Properties(b"\x01v\x02empty\x01\x02bare\x02a\x011\x02a\x012\x01x");
         assert_eq!(text.iter().count(), 2);
         assert_eq!(text.get("a"), Some("2\x01x"));
+    }
+
+    #[test]
+    fn pairs_are_found_wherever_they_lie() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let bytes: Vec<_> =
+                (0..random.u8(..40)).map(|_| b"\x01\x02\x03\x82aaa"[random.usize(..7)]).collect();
+            let expected: Vec<_> = bytes
+                .split(|byte| *byte == VALUE_END)
+                .filter_map(|pair| {
+                    let at = pair.iter().position(|byte| *byte == NAME_END)?;
+                    (at > 0 && at + 1 < pair.len()).then(|| (&pair[..at], &pair[at + 1..]))
+                })
+                .collect();
+            assert_eq!(Properties(&bytes).iter().collect::<Vec<_>>(), expected);
+            let last = expected.iter().rfind(|(name, _)| name == b"a").map(|(_, value)| *value);
+            assert_eq!(Properties(&bytes).pick(["a"]), [last]);
+        }
     }
 
     #[test]

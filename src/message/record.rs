@@ -15,9 +15,12 @@
 use std::net::{IpAddr, SocketAddr};
 
 use bytes::{Buf, BufMut, TryGetError};
+use crc32fast::Hasher;
 
 use super::properties::{MAX_LEN as MAX_PROPERTIES_LEN, NAME_END, RECORD_CRC, VALUE_END};
-use super::{LogOffset, OffsetId, Properties, PropertyList, QueueId, QueueOffset, masked_crc};
+use super::{
+    CRC_MASK, LogOffset, OffsetId, Properties, PropertyList, QueueId, QueueOffset, masked_crc,
+};
 use crate::clock::EpochMillis;
 
 pub const MAGIC_V1: u32 = 0xDAA3_20A7;
@@ -26,6 +29,8 @@ pub const MAGIC_V2: u32 = 0xDAA3_20AB;
 /// A record with IPv4 hosts and nothing in its body, topic or properties.
 pub const MIN_LEN: usize = 91;
 pub const CHECKSUM_LEN: usize = 20;
+/// Joining checksums takes about as long as going over this much again.
+const MIN_JOINED_BODY_BYTES: usize = 4096;
 
 /// Bits of a record's `sysFlag`.
 pub mod sys_flag {
@@ -83,11 +88,11 @@ impl Message<'_> {
             }
         }
 
-        let start = out.len();
+        let (start, body_crc) = (out.len(), crc32fast::hash(self.body));
         out.reserve(160 + self.body.len() + self.topic.len() + properties.len());
         out.put_u32(0);
         out.put_u32(if long_topic { MAGIC_V2 } else { MAGIC_V1 });
-        out.put_u32(masked_crc(self.body));
+        out.put_u32(body_crc & CRC_MASK);
         out.put_u32(self.queue_id);
         out.put_i32(self.flag);
         out.extend_from_slice(&[0; 16]);
@@ -107,7 +112,9 @@ impl Message<'_> {
         out.extend_from_slice(self.topic.as_bytes());
         out.put_u16((properties.len() + CHECKSUM_LEN) as u16);
         out.extend_from_slice(properties);
-        out.extend_from_slice(&[0; CHECKSUM_LEN]);
+        // Unmasked, for `seal`, which writes over it.
+        out.put_u32(body_crc);
+        out.extend_from_slice(&[0; CHECKSUM_LEN - 4]);
         let size = (out.len() - start) as u32;
         out[start..start + 4].copy_from_slice(&size.to_be_bytes());
         Ok(())
@@ -121,7 +128,23 @@ pub fn seal(record: &mut [u8], queue_offset: QueueOffset, log_offset: LogOffset,
     let time_at = if i32::from(record[39]) & sys_flag::BORN_HOST_V6 == 0 { 56 } else { 68 };
     record[time_at..time_at + 8].copy_from_slice(&now.to_be_bytes());
     let (covered, checksum) = record.split_at_mut(record.len() - CHECKSUM_LEN);
-    checksum.copy_from_slice(&checksum_property(covered));
+    let (head, mut rest) = covered.split_at(head_len(covered[39].into()));
+    let (mut crc, body_len) = (Hasher::new(), (&head[head.len() - 4..]).get_u32() as usize);
+    if body_len < MIN_JOINED_BODY_BYTES {
+        rest = covered;
+    } else {
+        // This runs in the log's serial step, whose time must not grow with the body.
+        crc.update(head);
+        crc.combine(&Hasher::new_with_initial_len((&checksum[..]).get_u32(), body_len as u64));
+        rest = &rest[body_len..];
+    }
+    crc.update(rest);
+    checksum.copy_from_slice(&checksum_property(crc.finalize()));
+}
+
+/// How many bytes lie before the body.
+pub(super) fn head_len(flags: i32) -> usize {
+    88 + 12 * (flags & (sys_flag::BORN_HOST_V6 | sys_flag::STORE_HOST_V6)).count_ones() as usize
 }
 
 /// Appends `record`, which is not yet sealed, with one more property, for which it must have room.
@@ -142,20 +165,25 @@ pub fn with_property(
         &[NAME_END],
         value.as_bytes(),
         &[VALUE_END],
-        &[0; CHECKSUM_LEN],
+        &properties[properties_len..],
     ] {
         out.extend_from_slice(part);
     }
     (&mut out[start..]).put_u32((record.len() + added) as u32);
 }
-fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_LEN] {
+
+#[inline]
+pub(super) fn checksum_property(crc: u32) -> [u8; CHECKSUM_LEN] {
     let mut property = [VALUE_END; CHECKSUM_LEN];
     property[..8].copy_from_slice(RECORD_CRC.as_bytes());
     property[8] = NAME_END;
-    let mut crc = masked_crc(covered);
-    for digit in &mut property[9..19] {
-        *digit = b'0' + (crc % 10) as u8;
-        crc /= 10;
+    // In two halves, whose divisions need not wait for each other.
+    let mut halves = [(crc & CRC_MASK) % 100_000, (crc & CRC_MASK) / 100_000];
+    for place in 0..5 {
+        for (half, first) in halves.iter_mut().zip([9, 14]) {
+            property[first + place] = b'0' + (*half % 10) as u8;
+            *half /= 10;
+        }
     }
     property
 }
@@ -164,7 +192,7 @@ fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_LEN] {
 pub fn mended(bytes: &[u8]) -> Option<Vec<u8>> {
     const POLYNOMIAL: u32 = 0xEDB8_8320;
     let (covered, checksum) = bytes.split_at(bytes.len().checked_sub(CHECKSUM_LEN)?);
-    let expected = checksum_property(covered);
+    let expected = checksum_property(masked_crc(covered));
     if checksum.iter().zip(expected).map(|(a, b)| (a ^ b).count_ones()).sum::<u32>() == 1 {
         return Some([covered, &expected].concat());
     }
@@ -179,12 +207,13 @@ pub fn mended(bytes: &[u8]) -> Option<Vec<u8>> {
     let (bit, _) = (0..8 * covered.len())
         .rev()
         .zip(changes)
-        .find(|(_, change)| change & 0x7FFF_FFFF == difference)?;
+        .find(|(_, change)| change & CRC_MASK == difference)?;
     let mut mended = bytes.to_vec();
     mended[bit / 8] ^= 1 << (bit % 8);
     Some(mended)
 }
 
+#[inline]
 pub(super) fn put_host(out: &mut impl BufMut, host: SocketAddr) {
     match host.ip() {
         IpAddr::V4(ip) => out.put_u32(ip.to_bits()),
@@ -193,6 +222,7 @@ pub(super) fn put_host(out: &mut impl BufMut, host: SocketAddr) {
     out.put_u32(host.port().into());
 }
 
+#[inline(always)]
 fn get_host(bytes: &mut &[u8], v6: bool) -> Result<SocketAddr, TryGetError> {
     let ip = match v6 {
         true => IpAddr::V6(bytes.try_get_u128()?.into()),
@@ -247,7 +277,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Reads the record at the start of `bytes`, checking its shape but no checksum.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Damage> {
         let mut head = bytes;
         let (size, magic) = (head.try_get_u32()? as usize, head.try_get_u32()?);
@@ -313,7 +343,8 @@ impl<'a> Record<'a> {
     /// The check for a record that went through [`seal`]. It covers every byte.
     pub fn verify_whole(&self) -> Result<(), Damage> {
         let (covered, checksum) = self.bytes.split_at(self.bytes.len() - CHECKSUM_LEN);
-        (checksum == checksum_property(covered)).then_some(()).ok_or(Damage::RecordChecksum)
+        let is_intact = checksum == checksum_property(masked_crc(covered));
+        is_intact.then_some(()).ok_or(Damage::RecordChecksum)
     }
 
     pub fn id(&self) -> OffsetId {
@@ -393,6 +424,22 @@ mod tests {
             assert_eq!((record.queue_offset, record.log_offset, record.store_ms), (42, 4096, 99));
             assert_eq!(record.born_host.to_string(), host);
             assert_eq!(record.verify_whole().and(record.verify_body()), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_joined_checksum_is_that_of_the_whole_record() {
+        let (host, properties) = ("[::1]:80".parse().unwrap(), &PropertyList::default());
+        let model = sealed("T", "[::1]:80", properties).unwrap();
+        for len in [MIN_JOINED_BODY_BYTES - 1, MIN_JOINED_BODY_BYTES, 70_001, 70_002, 70_003] {
+            let (body, mut staged, mut bytes) = (&vec![7; len], Vec::new(), Vec::new());
+            let message = Record::parse(&model).unwrap().copy_to("T", 0, properties);
+            Message { body, ..message }.encode(host, &mut staged).unwrap();
+            with_property(&staged, 0, "late", "1", &mut bytes);
+            for record in [&mut staged, &mut bytes] {
+                seal(record, 1, 2, 3);
+                assert_eq!(Record::parse(record).unwrap().verify_whole(), Ok(()), "{len}");
+            }
         }
     }
 

@@ -1,8 +1,10 @@
 //! The nameserver's requests.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::quality::RandomState;
 use parking_lot::RwLock;
 
 use super::key_values::{KeyValueStore, ORDER_TOPICS};
@@ -11,7 +13,7 @@ use crate::config::RoutingRules;
 use crate::message::masked_crc;
 use crate::protocol::metadata::{DataVersion, permission, topic_flag};
 use crate::protocol::routing::{
-    BrokerData, BrokerHeader, DataVersionReply, GetRoute, LowestIdNotice, MemberGroup, QueueData,
+    BrokerData, BrokerHeader, DataVersionReply, GetRoute, LowestIdNotice, MemberGroup,
     RegisterReply, Registration, TopicList, TopicRoute, TopicScope, WritePermissionReply,
 };
 use crate::protocol::{Frame, Refusal, request, response};
@@ -26,6 +28,7 @@ const MAX_NAME_BYTES: usize = 1024;
 #[derive(Debug)]
 pub struct Handlers {
     routes: RwLock<Routes>,
+    digests: RandomState,
     key_values: KeyValueStore,
     settings: Arc<RunTimeSettings<RoutingRules>>,
     ready_at: Instant,
@@ -68,6 +71,7 @@ impl Handlers {
     ) -> Self {
         Self {
             routes: RwLock::new(routes),
+            digests: RandomState::default(),
             key_values,
             settings,
             ready_at: Instant::now() + warm_up,
@@ -77,7 +81,7 @@ impl Handlers {
     fn answer(&self, frame: &Frame<'_>, peer: &Peer) -> Result<Answer, Refusal> {
         use topic_flag::{HAS_UNIT_SUBSCRIBER, UNIT};
         let flagged = |mask: i32, flags: i32| {
-            self.list_topics(true, |_, queues| queues.topic_sys_flag & mask == flags)
+            self.list_topics(true, |_, topic_sys_flag| topic_sys_flag & mask == flags)
         };
         let rules = self.settings.current();
         let reply = match frame.code {
@@ -164,18 +168,21 @@ impl Handlers {
         if broker.body_crc != 0 && broker.body_crc != masked_crc(&frame.body) {
             return Err(Refusal::system("crc32 not match"));
         }
-        // With `compressedRegister`, a 5.x broker compresses and still says that it has not.
-        let registration = match frame.body.first() {
-            None => Registration::default(),
-            Some(b'{') => frame.json()?,
-            Some(_) => Registration::from_compressed(&frame.body)?,
-        };
         let rules = self.settings.current();
-        let registered = self
-            .routes
-            .write()
-            .register(&broker, registration, peer.id(), rules, Instant::now())
-            .map_err(Refusal::system)?;
+        let digest =
+            self.digests.hash_one((broker, &frame.body, rules.registration_deletes_topics));
+        let repeated =
+            self.routes.write().register_again(&broker, digest, peer.id(), Instant::now());
+        let registered = match repeated {
+            Some(registered) => registered,
+            None => {
+                let registration = Registration::read(frame)?;
+                let routes = &mut *self.routes.write();
+                let taken =
+                    routes.register(&broker, registration, peer.id(), rules, Instant::now());
+                taken.inspect(|_| routes.note_digest(&broker, digest)).map_err(Refusal::system)?
+            }
+        };
         self.announce(registered.change);
         let (master_address, master_ha_address) =
             registered.master.as_ref().map(|(address, ha)| (address.as_str(), ha.as_str())).unzip();
@@ -255,7 +262,7 @@ impl Handlers {
     fn list_topics(
         &self,
         enabled: bool,
-        wanted: impl Fn(&str, &QueueData) -> bool,
+        wanted: impl Fn(&str, i32) -> bool,
     ) -> Result<Frame<'static>, Refusal> {
         if !enabled {
             return Err(Refusal::system(

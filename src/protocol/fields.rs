@@ -39,11 +39,22 @@ pub trait WriteHeader {
 /// Where a header's fields go: into a [`Fields`], or straight onto the wire.
 pub trait FieldSink {
     fn put(&mut self, name: &str, value: &str);
+
+    /// For a name that need not be copied.
+    #[inline(always)]
+    fn put_known(&mut self, name: &'static str, value: &str) {
+        self.put(name, value);
+    }
 }
 
 impl FieldSink for Fields<'_> {
     fn put(&mut self, name: &str, value: &str) {
         self.0.push((name.to_owned().into(), value.to_owned().into()));
+    }
+
+    fn put_known(&mut self, name: &'static str, value: &str) {
+        self.0.reserve(8_usize.saturating_sub(self.0.len()));
+        self.0.push((name.into(), value.to_owned().into()));
     }
 }
 
@@ -58,7 +69,7 @@ impl WriteHeader for Fields<'_> {
 /// A type that a header field can have.
 pub trait Field<'a>: Default {
     fn read(text: &'a str) -> Option<Self>;
-    fn write(&self, name: &str, sink: &mut impl FieldSink);
+    fn write(&self, name: &'static str, sink: &mut impl FieldSink);
 }
 
 impl<'a> Field<'a> for &'a str {
@@ -66,8 +77,8 @@ impl<'a> Field<'a> for &'a str {
         Some(text)
     }
     #[inline(always)]
-    fn write(&self, name: &str, sink: &mut impl FieldSink) {
-        sink.put(name, self);
+    fn write(&self, name: &'static str, sink: &mut impl FieldSink) {
+        sink.put_known(name, self);
     }
 }
 
@@ -76,8 +87,8 @@ impl Field<'_> for bool {
         Some(text.eq_ignore_ascii_case("true"))
     }
     #[inline(always)]
-    fn write(&self, name: &str, sink: &mut impl FieldSink) {
-        sink.put(name, if *self { "true" } else { "false" });
+    fn write(&self, name: &'static str, sink: &mut impl FieldSink) {
+        sink.put_known(name, if *self { "true" } else { "false" });
     }
 }
 
@@ -86,7 +97,7 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
         T::read(text).map(Some)
     }
     #[inline(always)]
-    fn write(&self, name: &str, sink: &mut impl FieldSink) {
+    fn write(&self, name: &'static str, sink: &mut impl FieldSink) {
         if let Some(value) = self {
             value.write(name, sink);
         }
@@ -100,8 +111,8 @@ macro_rules! integer_fields {
                 text.parse().ok()
             }
             #[inline(always)]
-            fn write(&self, name: &str, sink: &mut impl FieldSink) {
-                sink.put(name, itoa::Buffer::new().format(*self));
+            fn write(&self, name: &'static str, sink: &mut impl FieldSink) {
+                sink.put_known(name, itoa::Buffer::new().format(*self));
             }
         }
     )*};
@@ -115,7 +126,7 @@ macro_rules! headers {
         $($(#[$field_doc:meta])* $field:ident: $type:ty = $key:literal $(| $alias:literal)?,)*
     })*) => {$(
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
         pub struct $name $(<$life>)? {
             $($(#[$field_doc])* pub $field: $type,)*
         }

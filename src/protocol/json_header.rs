@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::decode::{FrameError, MAX_FIELDS};
 use super::{Frame, Language};
+use crate::message::position_of;
 
 pub fn read(text: &str) -> Result<Frame<'_>, FrameError> {
     let (mut reader, mut frame, mut has_code) = (Reader { text, at: 0 }, Frame::default(), false);
@@ -135,23 +136,7 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn run(&mut self) -> Option<(&'a str, bool)> {
         let (bytes, start) = (self.text.as_bytes(), self.at);
-        let mut end = start;
-        // Eight bytes at a time: most runs are too short to pay for a call to `memchr`.
-        while let Some(chunk) = bytes.get(end..)?.first_chunk() {
-            const ONES: u64 = u64::MAX / 0xFF;
-            let has = |byte: u8| {
-                let difference = u64::from_le_bytes(*chunk) ^ (ONES * u64::from(byte));
-                difference.wrapping_sub(ONES) & !difference & (ONES << 7)
-            };
-            let found = has(b'"') | has(b'\\');
-            end += found.trailing_zeros() as usize / 8;
-            if found != 0 {
-                break;
-            }
-        }
-        while !matches!(bytes.get(end)?, b'"' | b'\\') {
-            end += 1;
-        }
+        let end = start + position_of(bytes.get(start..)?, [b'"', b'\\'])?;
         self.at = end + 1;
         Some((self.text.get(start..end)?, bytes[end] == b'"'))
     }

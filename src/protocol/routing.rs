@@ -7,10 +7,10 @@ use std::sync::Arc;
 use bytes::Buf;
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
 use super::fields::headers;
 use super::frame::MAX_TABLE_OBJECTS;
 use super::metadata::{QueueMapping, TopicConfig, TopicTable};
+use super::{Frame, Refusal};
 use crate::fastjson::{self, null_as_default};
 
 const MAX_EXPANDED_REGISTRATION_BYTES: u64 = 32 << 20;
@@ -89,6 +89,15 @@ pub struct Registration {
 }
 
 impl Registration {
+    pub fn read(frame: &Frame<'_>) -> Result<Self, Refusal> {
+        // With `compressedRegister`, a 5.x broker compresses and still says that it has not.
+        match frame.body.first() {
+            None => Ok(Self::default()),
+            Some(b'{') => frame.json(),
+            Some(_) => Self::from_compressed(&frame.body),
+        }
+    }
+
     /// Reads the zlib form, where `text` is a `u32` length and that many bytes:
     ///
     /// ```text

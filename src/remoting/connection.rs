@@ -9,6 +9,8 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -38,6 +40,12 @@ enum Ended {
     Io(#[from] io::Error),
     #[error(transparent)]
     Malformed(#[from] FrameError),
+}
+
+enum Event {
+    Stop,
+    Eviction,
+    IdleCheck,
 }
 
 pub(super) struct Connection<S> {
@@ -88,25 +96,27 @@ impl<S: Session> Connection<S> {
         idle_limit: Duration,
     ) -> Result<(), Ended> {
         const IDLE_CHECKS: u32 = 8;
-        let (mut stopped, mut check) =
-            (pin!(stop.cancelled()), pin!(sleep(idle_limit / IDLE_CHECKS)));
-        let mut evicted = pin!(self.account.evicted().cancelled_owned());
+        let check = || sleep(idle_limit / IDLE_CHECKS).map(|()| Event::IdleCheck).boxed();
+        // In this set they cost a turn nothing until one of them is due.
+        let mut events = FuturesUnordered::from_iter([
+            stop.cancelled().map(|()| Event::Stop).boxed(),
+            self.account.evicted().cancelled_owned().map(|()| Event::Eviction).boxed(),
+            check(),
+        ]);
         let mut idle_checks = 0;
         poll_fn(|context| {
             // First, because a busy peer could use up the task's turn every time.
-            if stopped.as_mut().poll(context).is_ready() {
-                return Poll::Ready(Ok(()));
-            }
-            while check.as_mut().poll(context).is_ready() {
+            while let Poll::Ready(Some(event)) = events.poll_next_unpin(context) {
+                match event {
+                    Event::Stop => return Poll::Ready(Ok(())),
+                    Event::Eviction => return Poll::Ready(Err(Ended::Evicted)),
+                    Event::IdleCheck => events.push(check()),
+                }
                 idle_checks =
                     if std::mem::take(&mut self.had_traffic) { 0 } else { idle_checks + 1 };
                 if idle_checks == IDLE_CHECKS {
                     return Poll::Ready(Err(Ended::Idle));
                 }
-                check.set(sleep(idle_limit / IDLE_CHECKS));
-            }
-            if evicted.as_mut().poll(context).is_ready() {
-                return Poll::Ready(Err(Ended::Evicted));
             }
             if self.account.has_room() {
                 self.turn(context)?;

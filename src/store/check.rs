@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::dispatch::{Dispatch, KeyHasher, KeyKind, Labels};
+use super::dispatch::{Dispatch, Labels};
 use super::error::OpenError;
 use super::foreign::{StoredTopics, inspect};
 use super::index::IndexDirectory;
 use super::index_file::{Audit, Key};
+use super::keys::{KeyHasher, KeyKind};
 use super::queue::Queue;
 use super::queue_files::Entry;
 use super::recovery::resume_queues;

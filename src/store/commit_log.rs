@@ -105,7 +105,12 @@ impl CommitLog {
     }
 
     pub fn is_sealed(&self, offset: LogOffset) -> bool {
-        self.sealed.load().iter().rev().any(|range| range.contains(&offset))
+        self.sealed()(offset)
+    }
+
+    /// [`CommitLog::is_sealed`] for many offsets.
+    pub fn sealed(&self) -> impl Fn(LogOffset) -> bool {
+        covers(&self.sealed)
     }
 
     /// Says of the log from `offset` on whether it is sealed. False if that was known.
@@ -134,18 +139,18 @@ impl CommitLog {
     }
 
     pub fn is_set_aside(&self, offset: LogOffset) -> bool {
-        self.set_aside.load().iter().any(|range| range.contains(&offset))
+        self.set_aside()(offset)
+    }
+
+    /// [`CommitLog::is_set_aside`] for many offsets.
+    pub fn set_aside(&self) -> impl Fn(LogOffset) -> bool {
+        covers(&self.set_aside)
     }
 
     /// Checks the record at the start of `bytes`, which were read at `offset`.
     #[inline]
     pub fn check<'a>(&self, offset: LogOffset, bytes: &'a [u8]) -> Result<Record<'a>, Damage> {
-        let record = Record::parse(bytes)?;
-        if record.log_offset != offset {
-            return Err(Damage::Position);
-        }
-        if self.is_sealed(offset) { record.verify_whole() } else { record.verify_body() }?;
-        Ok(record)
+        check(offset, bytes, self.is_sealed(offset))
     }
 
     /// Whether a record could lie at `span` in a log that ends at `end`.
@@ -184,6 +189,22 @@ impl CommitLog {
         let bytes = self.record_at(offset, end, Reach::Disk).ok()?;
         Record::parse(&bytes).ok().map(|record| record.store_ms)
     }
+}
+
+/// [`CommitLog::check`], for a caller that knows whether the log is sealed there.
+#[inline(always)]
+pub fn check(offset: LogOffset, bytes: &[u8], is_sealed: bool) -> Result<Record<'_>, Damage> {
+    let record = Record::parse(bytes)?;
+    if record.log_offset != offset {
+        return Err(Damage::Position);
+    }
+    if is_sealed { record.verify_whole() } else { record.verify_body() }?;
+    Ok(record)
+}
+
+fn covers(ranges: &ArcSwap<Vec<Range<LogOffset>>>) -> impl Fn(LogOffset) -> bool {
+    let ranges = ranges.load();
+    move |offset| ranges.iter().rev().any(|range| range.contains(&offset))
 }
 
 fn ranges_below(ranges: &[Range<LogOffset>], end: LogOffset) -> Vec<Range<LogOffset>> {

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::index_file::Key;
+use super::keys::{KeyHasher, KeyKind};
 use super::queue_files::Entry;
 use crate::clock::EpochMillis;
 use crate::config::{DelayLevels, StoreConfig};
 use crate::message::properties::{KEYS, LIGHT_OFFSETS, LIGHT_QUEUES, TAGS, UNIQUE_KEY};
 use crate::message::record::sys_flag;
-use crate::message::{JavaHash, Properties, QueueId, QueueOffset, Record, names, tag_code};
+use crate::message::{Properties, QueueId, QueueOffset, Record, names, tag_code};
 
 /// How many messages Java has wrapped in one record of a batch queue.
 const WRAPPED_COUNT: &str = "INNER_NUM";
@@ -29,14 +30,6 @@ impl TagCode {
             Self::DueAfterMillis(delay) => store_ms.saturating_add(delay),
         }
     }
-}
-
-/// The kinds of key that a message can be found by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum KeyKind {
-    /// `UNIQ_KEY` or a word of `KEYS`, which the index does not tell apart.
-    Key,
-    Tag,
 }
 
 /// The properties that the store looks at.
@@ -68,8 +61,7 @@ impl<'a> Labels<'a> {
         keys.map(|key| (KeyKind::Key, key)).chain(self.tag.map(|tag| (KeyKind::Tag, tag)))
     }
 
-    pub fn key_hashes(self, topic: &str) -> impl Iterator<Item = u32> {
-        let hasher = KeyHasher::new(topic);
+    pub fn key_hashes(self, hasher: KeyHasher) -> impl Iterator<Item = u32> {
         self.keys().map(move |(kind, key)| hasher.hash(kind, key))
     }
 }
@@ -121,7 +113,11 @@ impl<'r, 'a> Dispatch<'r, 'a> {
 
     pub fn keys(self) -> impl Iterator<Item = Key> {
         let Record { topic, log_offset, store_ms, .. } = *self.record;
-        self.labels.key_hashes(topic).map(move |hash| Key { hash, log_offset, store_ms })
+        self.labels.key_hashes(KeyHasher::new(topic)).map(move |hash| Key {
+            hash,
+            log_offset,
+            store_ms,
+        })
     }
 }
 
@@ -140,18 +136,4 @@ pub fn light_queue_names<'a>(
     list.into_iter()
         .flat_map(|list| list.split(','))
         .map(|name| (name, name.starts_with(names::LIGHT_PREFIX)))
-}
-/// Hashes `topic#key` and `topic#T#tag` as Java's index does.
-#[derive(Debug, Clone, Copy)]
-pub struct KeyHasher(JavaHash);
-
-impl KeyHasher {
-    pub fn new(topic: &str) -> Self {
-        Self(JavaHash::default().then(topic.as_bytes()).then(b"#"))
-    }
-
-    pub fn hash(self, kind: KeyKind, key: &[u8]) -> u32 {
-        let prefix = if kind == KeyKind::Tag { self.0.then(b"T#") } else { self.0 };
-        prefix.then(key).value().checked_abs().unwrap_or(0) as u32
-    }
 }

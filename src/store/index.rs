@@ -12,12 +12,16 @@ use parking_lot::Mutex;
 use super::checkpoint::save_index_time_for_java;
 use super::error::OpenError;
 use super::index_file::{Geometry, GrowingFile, Header, IndexFile, Key};
+use super::segments::Reach;
 use crate::clock::EpochMillis;
 use crate::config::StoreConfig;
 use crate::disk::Disk;
 use crate::message::LogOffset;
 
 const KEYS_PER_WRITE: usize = 8192;
+const MAX_OPEN_FULL_FILES: usize = 32;
+/// An async worker leaves a search through more waiting keys to another thread.
+const MAX_QUICK_KEYS: usize = 1 << 16;
 
 #[derive(Debug)]
 pub struct KeyIndex {
@@ -31,6 +35,8 @@ struct Files {
     /// Oldest first. The last is the growing one.
     names: Vec<String>,
     growing: Option<GrowingFile>,
+    /// Those just before the growing one, kept open for searches.
+    full: Vec<IndexFile>,
     /// The header of the newest file that has keys.
     latest: Header,
     /// Trades places with `waiting`, so that neither buffer has to grow anew.
@@ -97,10 +103,17 @@ impl Files {
                 files.latest = index.header;
             }
             files.names.push(name);
-            last = Some(index);
+            files.keep_open(last.replace(index));
         }
         files.growing = last.map(GrowingFile::resume).transpose()?;
         Ok(files)
+    }
+
+    /// Also closes those that have lost their names.
+    fn keep_open(&mut self, newest_full: Option<IndexFile>) {
+        self.full.extend(newest_full);
+        let kept = MAX_OPEN_FULL_FILES.min(self.names.len().saturating_sub(1));
+        self.full.drain(..self.full.len().saturating_sub(kept));
     }
 }
 
@@ -141,14 +154,15 @@ impl KeyIndex {
 
     /// Takes the full files that name only records below `log_start` out of use.
     pub fn forget_below(&self, log_start: LogOffset) -> Result<(), OpenError> {
-        let names = &mut self.files.lock().names;
-        while names.len() > 1
+        let files = &mut *self.files.lock();
+        while files.names.len() > 1
             && self
                 .directory
-                .open(&names[0])?
+                .open(&files.names[0])?
                 .is_none_or(|index| index.header.last_offset < log_start)
         {
-            names.remove(0);
+            files.names.remove(0);
+            files.keep_open(None);
         }
         Ok(())
     }
@@ -217,8 +231,9 @@ impl KeyIndex {
         let file = disk.create(&path.join(&name), geometry.file_bytes())?;
         file.sync()?;
         disk.sync_directory(path)?;
-        files.growing = Some(GrowingFile::empty(IndexFile::open(file, *geometry)?));
+        let full = files.growing.replace(GrowingFile::empty(IndexFile::open(file, *geometry)?));
         files.names.push(name);
+        files.keep_open(full.map(|full| full.index));
         Ok(())
     }
 
@@ -236,36 +251,42 @@ impl KeyIndex {
     }
 
     /// Shows `visit`, newest first, the records that may have a key with `hash` within `times`.
+    /// Fails with `WouldBlock` if that goes beyond `reach`.
     pub fn search<B>(
         &self,
         hash: u32,
         times: &RangeInclusive<EpochMillis>,
+        reach: Reach,
         mut visit: impl FnMut(LogOffset) -> ControlFlow<B>,
     ) -> io::Result<Option<B>> {
-        let files = self.files.lock();
+        let files = reach.lock(&self.files).ok_or(io::ErrorKind::WouldBlock)?;
+        let keys = self.waiting.lock();
+        let closed = &files.names[..files.names.len().saturating_sub(files.full.len() + 1)];
+        if reach == Reach::Memory && (keys.len() > MAX_QUICK_KEYS || !closed.is_empty()) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
         let wanted = |key: &&Key| key.hash == hash && times.contains(&key.store_ms);
-        let waiting: Vec<_> =
-            self.waiting.lock().iter().rev().filter(wanted).map(|key| key.log_offset).collect();
-        let growing =
-            files.growing.as_ref().map(|growing| (growing.index.clone(), growing.head(hash)));
-        let full = files.names[..files.names.len() - usize::from(growing.is_some())].to_vec();
+        let waiting: Vec<_> = keys.iter().rev().filter(wanted).map(|key| key.log_offset).collect();
+        drop(keys);
+        let growing = files.growing.iter().map(|file| (file.index.clone(), Some(file.head(hash))));
+        let full = files.full.iter().rev().map(|index| (index.clone(), None));
+        let (open, closed) = (growing.chain(full).collect::<Vec<_>>(), closed.to_vec());
         drop(files);
 
         if let ControlFlow::Break(value) = waiting.into_iter().try_for_each(&mut visit) {
             return Ok(Some(value));
         }
-        let open_full = |name: &String| {
+        let reopen = |name: &String| -> io::Result<_> {
             let IndexDirectory { disk, path, geometry, .. } = &self.directory;
-            let index = IndexFile::open(disk.open(&path.join(name))?, *geometry)?;
-            index.stored_head(hash).map(|head| (index, head))
+            Ok((IndexFile::open(disk.open(&path.join(name))?, *geometry)?, None))
         };
-        for file in growing.map(Ok).into_iter().chain(full.iter().rev().map(open_full)) {
+        for file in open.into_iter().map(Ok).chain(closed.iter().rev().map(reopen)) {
             let (index, head) = match file {
                 // It has just expired, and so have the older ones.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => break,
                 file => file?,
             };
-            if let ControlFlow::Break(value) = index.search(head, hash, times, &mut visit)? {
+            if let ControlFlow::Break(value) = index.search(head, hash, times, reach, &mut visit)? {
                 return Ok(Some(value));
             }
         }

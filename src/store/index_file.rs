@@ -18,8 +18,9 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::queue_files::partition_point;
+use super::segments::Reach;
 use crate::clock::EpochMillis;
-use crate::disk::File;
+use crate::disk::{File, Span};
 use crate::message::LogOffset;
 
 const HEADER_BYTES: u64 = 40;
@@ -27,6 +28,8 @@ const ENTRY_BYTES: u64 = 20;
 /// Slots are written back in groups of this many.
 const GROUP_SLOTS: usize = 1024;
 const GROUPS_PER_WRITE: usize = 256;
+/// An async worker leaves a longer walk to another thread.
+const MAX_QUICK_STEPS: usize = 128;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Geometry {
@@ -111,18 +114,21 @@ impl IndexFile {
         Ok(Self { file, geometry, header })
     }
 
-    /// The newest entry in the slot of `hash`, as the file has it.
-    pub fn stored_head(&self, hash: u32) -> io::Result<u32> {
-        let mut bytes = [0; 4];
-        self.file.read(slot_at(self.geometry.slot_of(hash)), &mut bytes)?;
-        Ok(u32::from_be_bytes(bytes))
+    /// Fails with `WouldBlock` if the bytes are out of `reach`.
+    fn read<const N: usize>(&self, at: u64, reach: Reach) -> io::Result<[u8; N]> {
+        let (mut bytes, mut cached) = ([0; N], Vec::new());
+        if reach == Reach::Disk {
+            return self.file.read(at, &mut bytes).map(|()| bytes);
+        }
+        let is_cached = self.file.read_cached(&[Span { at, len: N }], &mut cached)?;
+        cached.try_into().ok().filter(|_| is_cached).ok_or(io::ErrorKind::WouldBlock.into())
     }
 
     /// An entry, with its time rounded down by up to a second, and the next in its chain.
-    fn entry(&self, number: u32) -> io::Result<(Key, u32)> {
+    fn entry(&self, number: u32, reach: Reach) -> io::Result<(Key, u32)> {
         let mut bytes = [0; ENTRY_BYTES as usize];
         if number < self.geometry.entries {
-            self.file.read(self.geometry.entry_at(number), &mut bytes)?;
+            bytes = self.read(self.geometry.entry_at(number), reach)?;
         }
         let (key, older) = self.decode(&bytes);
         // A link that does not lead back could make a circle.
@@ -142,30 +148,39 @@ impl IndexFile {
         offset: LogOffset,
         store_time: impl Fn(LogOffset) -> Option<EpochMillis>,
     ) -> io::Result<bool> {
-        let is_kept = |number| self.entry(number as u32).map(|(key, _)| key.log_offset < offset);
+        let is_kept =
+            |number| self.entry(number as u32, Reach::Disk).map(|(key, _)| key.log_offset < offset);
         self.header.next_entry = partition_point(1..self.header.next_entry.into(), is_kept)? as u32;
         if self.header.is_empty() {
             return Ok(false);
         }
-        let (last, _) = self.entry(self.header.next_entry - 1)?;
+        let (last, _) = self.entry(self.header.next_entry - 1, Reach::Disk)?;
         self.header.last_offset = last.log_offset;
         self.header.last_ms = store_time(last.log_offset).unwrap_or(last.store_ms);
         self.header.save(&*self.file).map(|()| true)
     }
 
-    /// Walks the chain from `head`, showing `visit` each record that may have `hash` and `times`.
+    /// Walks the chain from `head`, or else from the stored slot, showing `visit` each record that
+    /// may have `hash` and `times`.
     pub fn search<B>(
         &self,
-        mut head: u32,
+        head: Option<u32>,
         hash: u32,
         times: &RangeInclusive<EpochMillis>,
+        reach: Reach,
         visit: &mut impl FnMut(LogOffset) -> ControlFlow<B>,
     ) -> io::Result<ControlFlow<B>> {
         if self.header.last_ms < *times.start() || self.header.first_ms > *times.end() {
             return Ok(ControlFlow::Continue(()));
         }
+        let stored = || self.read(slot_at(self.geometry.slot_of(hash)), reach);
+        let (mut head, mut steps) = (head.map_or_else(|| stored().map(u32::from_be_bytes), Ok)?, 0);
         while head != 0 {
-            let (key, older) = self.entry(head)?;
+            steps += 1;
+            if reach == Reach::Memory && steps > MAX_QUICK_STEPS {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            let (key, older) = self.entry(head, reach)?;
             if key.store_ms.saturating_add(1000) <= *times.start() {
                 break;
             }
@@ -257,7 +272,7 @@ impl GrowingFile {
             for (slot, stored) in (first..).zip(bytes.as_chunks().0) {
                 let mut head = u32::from_be_bytes(*stored);
                 while head >= growing.index.header.next_entry {
-                    head = growing.index.entry(head)?.1;
+                    head = growing.index.entry(head, Reach::Disk)?.1;
                     growing.changed_groups[slot / GROUP_SLOTS] = true;
                 }
                 // Pages of slots that are all empty stay untouched, and cost no memory.

@@ -13,6 +13,8 @@ mod commit_log;
 
 mod scan;
 
+mod keys;
+
 mod queue_files;
 
 mod queue;
@@ -57,6 +59,8 @@ mod retention;
 
 mod heal;
 
+mod sifting;
+
 mod reader;
 
 mod unclaimed;
@@ -77,8 +81,8 @@ use std::sync::atomic::AtomicBool;
 pub use batch::{Appended, Batch, Milestone, Place};
 pub use check::{Checked, check, dump};
 pub use copier::Copier;
-pub use dispatch::KeyKind;
 pub use error::{AppendError, CopyError, OpenError, ReadError, TooManyQueues};
+pub use keys::KeyKind;
 pub use queue::Queue;
 pub use queue_files::Entry;
 pub use reader::{Found, Limits, Reader};
@@ -238,7 +242,12 @@ impl Store {
         growth: usize,
     ) -> Result<(), AppendError> {
         let config = &self.parts.config;
-        let queue = self.parts.queues.get_or_create(message.topic, message.queue_id)?;
+        let queue = match batch.records.last().map(|last| &last.queue) {
+            Some(last) if (last.id(), &**last.topic()) == (message.queue_id, message.topic) => {
+                Arc::clone(last)
+            }
+            _ => self.parts.queues.get_or_create(message.topic, message.queue_id)?,
+        };
         let start = batch.bytes.len();
         message.encode(self.host, &mut batch.bytes)?;
         let len = batch.bytes.len() - start;
@@ -249,7 +258,7 @@ impl Store {
         let labels = Labels::of(message.properties.view());
         if config.index_enabled {
             let record = batch.len() as u32;
-            labels.key_hashes(message.topic).for_each(|hash| batch.keys.push((hash, record)));
+            labels.key_hashes(queue.key_hasher).for_each(|hash| batch.keys.push((hash, record)));
         }
         let tag_code = labels.tag_code(message.topic, message.queue_id, &config.delay_levels);
         batch.records.push(Staged { queue, len, tag_code, log_offset: 0 });

@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use super::error::ReadError;
+use super::keys::KeyHasher;
 use super::queue_files::{Entry, Filed, Layout, QueueFiles, partition_point};
 use super::segments::Reach;
 use crate::clock::EpochMillis;
@@ -29,6 +30,7 @@ pub struct Queue {
     topic: Arc<str>,
     id: QueueId,
     pub(super) files: QueueFiles,
+    pub(super) key_hasher: KeyHasher,
     start: AtomicU64,
     end: AtomicU64,
     /// The offset that the next record gets. It moves only in the log's serial step.
@@ -59,6 +61,7 @@ impl Queue {
             Default::default();
         let kept_from = QueueOffset::MAX.into();
         Self {
+            key_hasher: KeyHasher::new(&topic),
             topic,
             id,
             files,

@@ -3,23 +3,27 @@
 //! Invariant: a damaged record is never returned, and is passed over only once a repair has set
 //! it aside. Until then its queue stops at it.
 
+use std::io::ErrorKind;
 use std::ops::{ControlFlow, RangeInclusive};
 
-use super::dispatch::{Dispatch, KeyHasher, KeyKind, Labels, is_wrapped};
+use super::commit_log::check;
+use super::dispatch::{Dispatch, Labels, is_wrapped};
 use super::error::ReadError;
 use super::heal::Suspects;
+use super::keys::{KeyHasher, KeyKind};
 use super::parts::Parts;
 use super::queue::Queue;
 use super::queue_files::{Entry, Layout, partition_point};
 use super::segments::Reach;
+use super::sifting::sift;
 use super::writer::Writer;
 use crate::clock::EpochMillis;
 use crate::disk::Span;
 use crate::filter::Filter;
 use crate::message::record::{Damage, sys_flag};
-use crate::message::{LogOffset, PropertyList, QueueOffset, Record, batch_entries, names};
+use crate::message::{Ends, LogOffset, PropertyList, QueueOffset, Record, batch_entries, names};
 
-/// One read gives up its worker after looking into this much for a filter.
+/// One read gives up its worker after looking into this much for a filter or a key.
 const MAX_EXAMINED_BYTES: usize = 2 << 20;
 
 /// The first record is always taken, whatever its size.
@@ -120,7 +124,7 @@ impl Reader<'_> {
         limits: Limits,
     ) -> Result<Found, ReadError> {
         if !filter.reads_properties() {
-            return self.read_by_entries(queue, from, filter, limits);
+            return self.read_by_entries(queue, from, filter, limits, false);
         }
         let (mut found, mut examined_bytes) = (Found { next: from, ..Found::default() }, 0);
         let end = queue.end().min(from.saturating_add(limits.entries as u64));
@@ -130,16 +134,16 @@ impl Reader<'_> {
                 .messages
                 .max(((found.next - from) as usize).min(256))
                 .min((end - found.next) as usize);
-            let candidates = match self.read_by_entries(
-                queue,
-                found.next,
-                filter,
+            let (step, sifts) = (
                 Limits { messages: step, bytes: 256 << 10, entries: step },
-            ) {
+                found.next - from > 2 * found.count as u64,
+            );
+            let candidates = match self.read_by_entries(queue, found.next, filter, step, sifts) {
                 Err(ReadError::Damaged { .. }) if found.next > from => break,
                 candidates => candidates?,
             };
-            examined_bytes += candidates.bytes.len();
+            let examined = candidates.next.saturating_sub(found.next) as usize;
+            examined_bytes += candidates.bytes.len().max(examined.saturating_mul(Ends::BYTES));
             for (record, offset) in candidates.records().zip(&candidates.offsets) {
                 if filter.admits(record.properties) {
                     if found.count > 0 && found.bytes.len() + record.bytes.len() > limits.bytes {
@@ -165,11 +169,15 @@ impl Reader<'_> {
         from: QueueOffset,
         filter: &Filter,
         limits: Limits,
+        sifts: bool,
     ) -> Result<Found, ReadError> {
-        let (chosen, next) = self.choose(queue, from, filter, limits)?;
+        let (mut chosen, next) = self.choose(queue, from, filter, limits)?;
         let first = chosen.first().map_or(from, |(offset, _)| *offset);
-        let found =
-            self.unless_expired(queue, first, self.read_chosen(queue, chosen, next, limits))?;
+        let log = (&self.parts.log, self.writer.publisher.readable());
+        let sifted = if sifts { sift(log, self.reach, queue, filter, &mut chosen) } else { Ok(()) };
+        let first = chosen.first().filter(|_| sifted.is_ok()).map_or(first, |(offset, _)| *offset);
+        let read = sifted.and_then(|()| self.read_chosen(queue, chosen, next, limits));
+        let found = self.unless_expired(queue, first, read)?;
         Ok(found.unwrap_or_else(|| Found { next: queue.bounds().start, ..Found::default() }))
     }
 
@@ -188,18 +196,18 @@ impl Reader<'_> {
         let is_light = queue.topic().starts_with(names::LIGHT_PREFIX);
         log.files.read(&spans, self.reach, &mut found.bytes)?;
 
-        let mut start = 0;
+        let (mut start, sealed) = (0, log.sealed());
         for (queue_offset, entry) in chosen {
             let (offset, end) = (entry.log_offset, start + entry.size as usize);
             let bytes = found.bytes.get(start..end).filter(|_| found.count < spans.len());
             let checked = bytes
                 .ok_or(Damage::Position)
-                .and_then(|bytes| log.check(offset, bytes))
+                .and_then(|bytes| check(offset, bytes, sealed(offset)))
                 .and_then(|record| {
                     // In Java's stretches of the log, a record may sit at another offset than it states.
                     let is_placed = (record.queue_id, record.topic)
                         == (queue.id(), &**queue.topic())
-                        && (record.queue_offset == queue_offset || !log.is_sealed(offset));
+                        && (record.queue_offset == queue_offset || !sealed(offset));
                     let fits = record.bytes.len() == entry.size as usize && (is_placed || is_light);
                     fits.then_some(record).ok_or(Damage::Position)
                 });
@@ -233,7 +241,8 @@ impl Reader<'_> {
         let end = queue.end().min(from.saturating_add(limits.entries as u64));
         let (mut chosen, mut bytes, mut next) =
             (Vec::with_capacity(limits.messages.min(32)), 0, from);
-        let is_batch = queue.files.layout == Layout::Batch;
+        let (is_batch, set_aside) =
+            (queue.files.layout == Layout::Batch, self.parts.log.set_aside());
         while next < end && chosen.len() < limits.messages {
             let wanted = if *filter == Filter::All { limits.messages - chosen.len() } else { 1024 };
             let entries = self.entries(queue, next, wanted.min((end - next) as usize))?;
@@ -248,7 +257,7 @@ impl Reader<'_> {
                     return Ok((chosen, next));
                 }
                 let is_wanted = filter.admits_tag(entry.tag_code) || entry.size == 0 || is_wrapped;
-                if is_wanted && !(entry.size > 0 && self.parts.log.is_set_aside(entry.log_offset)) {
+                if is_wanted && !(entry.size > 0 && set_aside(entry.log_offset)) {
                     bytes += entry.size as usize;
                     if bytes > limits.bytes && !chosen.is_empty() {
                         return Ok((chosen, next));
@@ -333,14 +342,13 @@ impl Reader<'_> {
         times: RangeInclusive<EpochMillis>,
         limits: Limits,
     ) -> Result<Found, ReadError> {
-        if self.reach == Reach::Memory {
-            return Err(ReadError::Cold);
-        }
-        let deleted_at = self.parts.checkpoint.lock().deleted_topics.get(topic).copied();
+        let checkpoint = self.reach.lock(&self.parts.checkpoint).ok_or(ReadError::Cold)?;
+        let deleted_at = checkpoint.deleted_topics.get(topic).copied();
+        drop(checkpoint);
         let first_offset = deleted_at.unwrap_or(0).max(self.parts.log.start());
-        let (mut found, mut previous) = (Found::default(), None);
+        let (mut found, mut previous, mut examined_bytes) = (Found::default(), None, 0);
         let hash = KeyHasher::new(topic).hash(kind, key.as_bytes());
-        let outcome = self.parts.index.search(hash, &times, |offset| {
+        let outcome = self.parts.index.search(hash, &times, self.reach, |offset| {
             if offset < first_offset {
                 return ControlFlow::Break(Ok(()));
             }
@@ -351,6 +359,10 @@ impl Reader<'_> {
                 Err(_) if offset < self.parts.log.start() => return ControlFlow::Break(Ok(())),
                 Err(error) => return ControlFlow::Break(Err(error)),
             };
+            examined_bytes += candidate.bytes.len();
+            if self.reach == Reach::Memory && examined_bytes > MAX_EXAMINED_BYTES {
+                return ControlFlow::Break(Err(ReadError::Cold));
+            }
             let has_key = |record: &Record<'_>| {
                 Labels::of(record.properties).keys().any(|own| own == (kind, key.as_bytes()))
             };
@@ -368,8 +380,11 @@ impl Reader<'_> {
             } else {
                 ControlFlow::Break(Ok(()))
             }
-        })?;
-        outcome.transpose()?;
+        });
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(ReadError::Cold),
+            outcome => outcome?.transpose()?,
+        };
         Ok(found)
     }
 }

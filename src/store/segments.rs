@@ -9,7 +9,7 @@ use std::ops::{Range, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::error::{OpenError, ReadError};
 use crate::clock::EpochMillis;
@@ -21,6 +21,13 @@ pub enum Reach {
     /// Never waits for the device, so an async worker may call it.
     Memory,
     Disk,
+}
+
+impl Reach {
+    /// For a lock that others hold while they wait for the device.
+    pub(super) fn lock<T>(self, mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+        if self == Self::Memory { mutex.try_lock() } else { Some(mutex.lock()) }
+    }
 }
 
 /// Bounds the descriptors and mappings of many [`Segments`]: the file opened first is closed first.

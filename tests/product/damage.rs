@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use boostermq::disk::{Disk, ReadOnlyDisk};
-use boostermq::store::{self, Checked, OpenError, ReadError, Repaired};
+use boostermq::filter::Filter;
+use boostermq::store::{self, Checked, Limits, OpenError, Reach, ReadError, Repaired};
 use tempfile::tempdir;
 use tokio_util::sync::CancellationToken;
 
@@ -109,6 +110,37 @@ async fn any_flipped_bit_stops_one_queue_and_after_a_repair_costs_one_record() {
             assert!(is_sound(&check(home.path())), "bit {bit}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_filter_passes_over_large_records_but_not_over_one_whose_properties_are_damaged() {
+    let home = tempdir().unwrap();
+    let (running, mut offsets) = (open(home.path()), Vec::new());
+    for number in 0..60 {
+        let key = if number % 20 == 19 { "wanted" } else { "other" };
+        offsets.push(running.put("T", 0, key, &vec![number; 30 * usize::from(number) + 1]).await);
+    }
+    let queue = running.store.queue("T", 0).unwrap();
+    let filter = Filter::parse("SQL92", "KEYS = 'wanted'").unwrap();
+    let select = || {
+        let (reader, mut next, mut read) = (running.store.reader(Reach::Disk), 0, Vec::new());
+        while next < queue.end() {
+            let Ok(found) = reader.read(&queue, next, &filter, Limits { messages: 2, ..MANY })
+            else {
+                break;
+            };
+            read.extend(numbers(bodies(&found.bytes)));
+            next = found.next;
+        }
+        (read, next)
+    };
+    assert_eq!(select(), (vec![19, 39, 59], 60));
+
+    let path = log_file(home.path(), offsets[59].log_offset / 4096 * 4096);
+    let at = fs::read(&path).unwrap().windows(6).position(|text| text == b"wanted").unwrap();
+    flip(path, 8 * at as u64);
+    assert_eq!(select(), (vec![19, 39], 59));
+    running.stop().await;
 }
 
 #[tokio::test]

@@ -151,7 +151,8 @@ impl Sends {
         properties.push(properties::TRACE_ON, if tuning.trace_on { "true" } else { "false" });
         let key_start = staged.text.len();
         match steering.unique_key {
-            Some(key) => staged.text.push_str(&String::from_utf8_lossy(key)),
+            // It is cut from text at ASCII bytes.
+            Some(key) => staged.text.push_str(str::from_utf8(key).unwrap_or_default()),
             None if send.batch => {}
             None => {
                 staged.text.push_str(&self.unique_keys.next_key());
@@ -347,12 +348,13 @@ impl Sender {
 
     /// Each entry becomes a record with only its own properties.
     fn stage_batch(&self, batch: &mut Batch, whole: &Message<'_>) -> Result<(), Refusal> {
+        let properties = &mut PropertyList::default();
         for (index, entry) in batch_entries(whole.body).enumerate() {
             let entry = entry.map_err(SendError::from)?;
             if index == MAX_BATCH_MESSAGES {
                 return Err(SendError::BatchCannot("hold more than 200,000 messages").into());
             }
-            let properties = &PropertyList::copy_of(entry.properties, &[]);
+            properties.fill(entry.properties, &[]);
             self.appender.stage(
                 batch,
                 &Message { flag: entry.flag, body: entry.body, properties, ..*whole },
@@ -373,22 +375,16 @@ impl Sender {
         places: &[Place],
         code: i32,
     ) -> Vec<u8> {
-        let (mut out, mut ids) =
-            (Vec::with_capacity(requests.len() * 320), String::with_capacity(64));
+        let (mut out, mut ids) = (Vec::with_capacity(requests.len() * 320), Vec::with_capacity(64));
         let trace_on = self.live.load().trace_on;
         let present = |range: &Range<usize>| (!range.is_empty()).then(|| &text[range.clone()]);
         for request in requests {
             let Some(envelope) = request.envelope.reply() else { continue };
             let places = &places[request.records.clone()];
             ids.clear();
-            for place in places {
-                OffsetId { store_host: self.store_host, log_offset: place.log_offset }
-                    .write_to(&mut ids);
-                ids.push(',');
-            }
-            ids.pop();
+            OffsetId::write_list(self.store_host, places.iter().map(|at| at.log_offset), &mut ids);
             let reply = SendReply {
-                ids: &ids,
+                ids: str::from_utf8(&ids).unwrap_or_default(),
                 queue_id: request.queue_id,
                 queue_offset: places[0]
                     .queue_offset

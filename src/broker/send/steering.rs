@@ -44,7 +44,7 @@ impl<'a> Steering<'a> {
     /// Fills `list` with the properties that are the client's to set, in one pass.
     pub fn copy(sent: Properties<'a>, list: &mut PropertyList) -> Result<Self, SendError> {
         let mut steering = Self::default();
-        list.clear();
+        list.clear_for(sent);
         for (name, value) in sent.iter() {
             let is = |wanted: &str| name == wanted.as_bytes();
             if is(UNIQUE_KEY) {

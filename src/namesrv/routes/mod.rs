@@ -2,16 +2,18 @@
 //!
 //! Invariant: a topic lists only broker names that have a live member, so no route leads nowhere.
 
+mod repeats;
 mod weight;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
 use crate::config::RoutingRules;
 use crate::message::names;
-use crate::protocol::metadata::{DataVersion, MASTER_ID, QueueMapping, permission};
+use crate::protocol::metadata::{DataVersion, MASTER_ID, QueueMapping, TopicConfig, permission};
 use crate::protocol::routing::{
     BrokerData, BrokerHeader, ClusterInfo, QueueData, Registration, TopicRoute,
 };
@@ -34,9 +36,9 @@ pub enum RegisterError {
 
 #[derive(Debug)]
 pub struct Routes {
-    groups: BTreeMap<String, BrokerGroup>,
-    /// By topic, then by broker name.
-    topics: HashMap<String, BTreeMap<String, Queues>>,
+    groups: BTreeMap<Arc<str>, BrokerGroup>,
+    /// By topic, then by broker name. Each name is one string, so comparing names touches little memory.
+    topics: HashMap<String, BTreeMap<Arc<str>, Queues>>,
     /// An upper bound: it grows with each addition, and is counted anew when it meets the limit.
     bytes: usize,
     changed_since_count: bool,
@@ -61,11 +63,15 @@ struct Member {
     connection: ConnectionId,
     lease: Duration,
     renewed: Instant,
+    digest: Option<u64>,
 }
 
 #[derive(Debug, Clone)]
 struct Queues {
-    data: QueueData,
+    perm: u32,
+    read_queue_nums: u32,
+    write_queue_nums: u32,
+    topic_sys_flag: i32,
     mapping: Option<Box<QueueMapping>>,
 }
 
@@ -89,6 +95,17 @@ pub struct Registered {
 impl BrokerGroup {
     fn names<'a>(&'a self, name: &'a str) -> [&'a str; 3] {
         [name, &self.cluster, self.zone.as_deref().unwrap_or_default()]
+    }
+
+    fn is_as_said_by(&self, broker: &BrokerHeader<'_>) -> bool {
+        (&*self.cluster, self.zone.as_deref(), self.acting_master)
+            == (broker.cluster, broker.zone, broker.acting_master == Some(true))
+    }
+
+    /// Its address and HA address, if `id` is a slave's.
+    fn master_of(&self, id: u64) -> Option<(String, String)> {
+        let master = self.members.get(&MASTER_ID).filter(|_| id != MASTER_ID)?;
+        Some((master.address.clone(), master.ha_address.clone()))
     }
 
     fn data(&self, name: &str) -> BrokerData {
@@ -164,6 +181,7 @@ impl Routes {
             connection,
             lease: broker.lease_millis.map_or(DEFAULT_LEASE, Duration::from_millis).min(MAX_LEASE),
             renewed: now,
+            digest: None,
         };
         let names = [broker.name, broker.cluster, broker.zone.unwrap_or_default()];
         let replaced = known
@@ -179,16 +197,19 @@ impl Routes {
             tracing::info!(name = ?broker.name, id = broker.id, address = ?broker.address, "a broker registered");
         }
 
-        let group = self.groups.entry(broker.name.to_owned()).or_default();
+        let entry = self.groups.entry(broker.name.into());
+        let (broker_name, group) = (Arc::clone(entry.key()), entry.or_default());
         let is_new_lowest = group.members.keys().next().is_some_and(|lowest| broker.id < *lowest);
         group.cluster = broker.cluster.to_owned();
         group.zone = broker.zone.map(str::to_owned);
         group.acting_master = broker.acting_master == Some(true);
         group.members.retain(|_, member| member.address != broker.address);
         group.members.insert(broker.id, member);
-        let master = group.members.get(&MASTER_ID).filter(|_| broker.id != MASTER_ID);
+        if changed {
+            group.forget_digests();
+        }
         let registered = Registered {
-            master: master.map(|master| (master.address.clone(), master.ha_address.clone())),
+            master: group.master_of(broker.id),
             change: if is_new_lowest { group.lowest_id_change(None) } else { None },
         };
 
@@ -207,14 +228,12 @@ impl Routes {
             let brokers = self.topics.entry(name).or_default();
             // Leaving an unchanged topic alone is what makes a wiped write permission last.
             if changed || !brokers.contains_key(broker.name) {
-                let data = QueueData {
-                    broker_name: broker.name.to_owned(),
-                    perm: topic.perm & !withheld,
-                    read_queue_nums: topic.read_queue_nums,
-                    topic_sys_flag: topic.topic_sys_flag,
-                    write_queue_nums: topic.write_queue_nums,
-                };
-                put_queues(brokers, data, mapping);
+                let TopicConfig { perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } =
+                    *topic;
+                let perm = perm & !withheld;
+                let queues =
+                    Queues { perm, read_queue_nums, write_queue_nums, topic_sys_flag, mapping };
+                put_queues(brokers, &broker_name, queues);
             }
         }
         Ok(registered)
@@ -252,13 +271,18 @@ impl Routes {
         queues: Vec<QueueData>,
     ) -> Result<(), RegisterError> {
         if let Some(unknown) =
-            queues.iter().find(|data| !self.groups.contains_key(&data.broker_name))
+            queues.iter().find(|data| !self.groups.contains_key(&*data.broker_name))
         {
             return Err(RegisterError::UnknownBroker(unknown.broker_name.clone()));
         }
+        self.forget_digests();
         for data in queues {
             self.grow(self.growth(&topic, &data.broker_name, None))?;
-            put_queues(self.topics.entry(topic.clone()).or_default(), data, None);
+            let QueueData { perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } = data;
+            let queues =
+                Queues { perm, read_queue_nums, write_queue_nums, topic_sys_flag, mapping: None };
+            let name = self.groups.entry(data.broker_name.into()).key().clone();
+            put_queues(self.topics.entry(topic.clone()).or_default(), &name, queues);
         }
         Ok(())
     }
@@ -302,6 +326,7 @@ impl Routes {
                 group.members.extract_if(.., |_, member| is_gone(name, member)).collect();
             self.changed_since_count |= !gone.is_empty();
             for (id, member) in gone {
+                group.forget_digests();
                 tracing::info!(?name, id, address = ?member.address, cause, "dropped a broker");
                 if group.members.is_empty() {
                     emptied.push(name.clone());
@@ -334,10 +359,11 @@ impl Routes {
     /// Returns how many topics the broker name has.
     pub fn change_permissions(&mut self, broker_name: &str, change: impl Fn(u32) -> u32) -> u64 {
         let queues = self.topics.values_mut().filter_map(|brokers| brokers.get_mut(broker_name));
-        queues.map(|queues| queues.data.perm = change(queues.data.perm)).count() as u64
+        queues.map(|queues| queues.perm = change(queues.perm)).count() as u64
     }
 
     pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
+        self.forget_digests();
         let Some(brokers) = self.topics.get_mut(topic) else { return };
         self.changed_since_count = true;
         brokers
@@ -362,7 +388,7 @@ impl Routes {
                 && group.acting_master
                 && !topic.starts_with(names::MEMBER_TOPIC_PREFIX);
             if may_act
-                && queues.data.perm & permission::WRITE == 0
+                && queues.perm & permission::WRITE == 0
                 && let Some((_, lowest)) = broker.broker_addrs.pop_first()
             {
                 broker.broker_addrs.insert(MASTER_ID, lowest);
@@ -376,9 +402,18 @@ impl Routes {
                     filtering.map(|member| (member.address.clone(), member.filter_servers.clone())),
                 );
                 route.topic_queue_mapping_by_broker.extend(
-                    queues.mapping.as_deref().map(|mapping| (name.clone(), mapping.clone())),
+                    queues.mapping.as_deref().map(|mapping| (name.to_string(), mapping.clone())),
                 );
-                route.queue_datas.push(queues.data.clone());
+                let Queues { perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } =
+                    *queues;
+                let broker_name = name.to_string();
+                route.queue_datas.push(QueueData {
+                    broker_name,
+                    perm,
+                    read_queue_nums,
+                    topic_sys_flag,
+                    write_queue_nums,
+                });
                 route.broker_datas.push(broker);
             }
         }
@@ -392,16 +427,20 @@ impl Routes {
     pub fn cluster_info(&self) -> ClusterInfo {
         let mut info = ClusterInfo::default();
         for (name, group) in &self.groups {
-            info.broker_addr_table.insert(name.clone(), group.data(name));
-            info.cluster_addr_table.entry(group.cluster.clone()).or_default().insert(name.clone());
+            info.broker_addr_table.insert(name.to_string(), group.data(name));
+            info.cluster_addr_table
+                .entry(group.cluster.clone())
+                .or_default()
+                .insert(name.to_string());
         }
         info
     }
 
-    /// The topics for which `wanted` holds on some broker, given its cluster and its queues.
-    pub fn topics(&self, wanted: impl Fn(&str, &QueueData) -> bool) -> BTreeSet<String> {
-        let is_wanted =
-            |(name, queues): (&String, &Queues)| wanted(&self.groups[name].cluster, &queues.data);
+    /// The topics for which `wanted` holds on some broker, given its cluster and `topicSysFlag`.
+    pub fn topics(&self, wanted: impl Fn(&str, i32) -> bool) -> BTreeSet<String> {
+        let is_wanted = |(name, queues): (&Arc<str>, &Queues)| {
+            wanted(&self.groups[name].cluster, queues.topic_sys_flag)
+        };
         self.topics
             .iter()
             .filter(|(_, brokers)| brokers.iter().any(is_wanted))
@@ -411,13 +450,13 @@ impl Routes {
 }
 
 /// Only a registration that brings a static topic's mapping replaces the one that is known.
-fn put_queues(
-    brokers: &mut BTreeMap<String, Queues>,
-    data: QueueData,
-    mapping: Option<Box<QueueMapping>>,
-) {
-    let mapping = mapping.or_else(|| brokers.get_mut(&data.broker_name)?.mapping.take());
-    brokers.insert(data.broker_name.clone(), Queues { data, mapping });
+fn put_queues(brokers: &mut BTreeMap<Arc<str>, Queues>, name: &Arc<str>, queues: Queues) {
+    match brokers.get_mut(name) {
+        Some(known) => {
+            *known = Queues { mapping: queues.mapping.or(known.mapping.take()), ..queues }
+        }
+        None => drop(brokers.insert(Arc::clone(name), queues)),
+    }
 }
 
 #[cfg(test)]

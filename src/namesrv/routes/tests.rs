@@ -88,3 +88,25 @@ fn a_full_table_renews_what_it_has_and_takes_more_once_that_has_gone() {
     let _ = routes.disconnect(0);
     assert_eq!(join(&mut routes, &refused), Ok(()));
 }
+
+#[test]
+fn a_repeated_registration_renews_the_lease_and_is_read_again_once_it_would_matter() {
+    let (mut routes, start) = (Routes::new(1 << 20), Instant::now());
+    let (master, slave, later) = (broker("m:1", 0), broker("s:1", 1), start + DEFAULT_LEASE / 2);
+    let join = |routes: &mut Routes| {
+        for broker in [master, slave] {
+            register(routes, broker, 0, start);
+        }
+        [master, slave].iter().for_each(|broker| routes.note_digest(broker, 7));
+    };
+    join(&mut routes);
+    assert_eq!(routes.register_again(&master, 8, 0, start), None);
+    routes.delete_topic("T", None);
+    assert_eq!(routes.register_again(&master, 7, 0, start), None);
+
+    join(&mut routes);
+    assert_eq!(routes.register_again(&slave, 7, 1, later).unwrap().master.unwrap().0, "m:1");
+    assert_eq!(routes.expire(start + DEFAULT_LEASE)[0].address, "s:1");
+    // It now stands in, so its topics count.
+    assert_eq!(routes.register_again(&slave, 7, 1, later), None);
+}

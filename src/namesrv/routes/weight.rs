@@ -15,17 +15,17 @@ pub fn of_member(member: &Member, group_names: [&str; 3]) -> usize {
     MEMBER_BYTES + names.map(|name| 64 + name.len()).sum::<usize>()
 }
 
-fn of_queues(broker_name: &str, mapping: Option<&QueueMapping>) -> usize {
+fn of_queues(mapping: Option<&QueueMapping>) -> usize {
     let of_mapping = |mapping: &QueueMapping| {
         let names = mapping.bname.len() + mapping.scope.len() + mapping.topic.len();
         256 + names + 24 * mapping.curr_id_map.len()
     };
-    QUEUES_BYTES + 2 * broker_name.len() + mapping.map_or(0, of_mapping)
+    QUEUES_BYTES + mapping.map_or(0, of_mapping)
 }
 
 impl Queues {
     fn weight(&self) -> usize {
-        of_queues(&self.data.broker_name, self.mapping.as_deref())
+        of_queues(self.mapping.as_deref())
     }
 }
 
@@ -37,7 +37,7 @@ impl Routes {
         broker_name: &str,
         mapping: Option<&QueueMapping>,
     ) -> usize {
-        let new = of_queues(broker_name, mapping);
+        let new = of_queues(mapping);
         match self.topics.get(topic) {
             Some(brokers) => new.saturating_sub(brokers.get(broker_name).map_or(0, Queues::weight)),
             None => TOPIC_BYTES + topic.len() + new,

@@ -81,14 +81,14 @@ impl Running {
     }
 
     pub fn find(&self, topic: &str, key: &str) -> Vec<Vec<u8>> {
-        bodies(
-            &self
-                .store
-                .reader(Reach::Disk)
-                .find(topic, KeyKind::Key, key, 0..=i64::MAX, MANY)
-                .unwrap()
-                .bytes,
-        )
+        let find =
+            |reach| self.store.reader(reach).find(topic, KeyKind::Key, key, 0..=i64::MAX, MANY);
+        let found = find(Reach::Disk).unwrap().bytes;
+        match find(Reach::Memory) {
+            Err(ReadError::Cold) => {}
+            quick => assert!(quick.unwrap().bytes == found, "a search in memory differs"),
+        }
+        bodies(&found)
     }
 
     pub async fn stop(self) {
