@@ -1,6 +1,7 @@
 """The workloads, as arguments of `boostermq bench`."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 Figures = dict[str, float]
 CPU = "cpu_us_per_message"
@@ -29,8 +30,20 @@ class Row:
         return self.arguments.startswith(("route", "register"))
 
     @property
-    def is_paced(self) -> bool:
-        return "--rate" in self.arguments and not self.is_cold
+    def java_process(self) -> str:
+        """Rows with the same one share a JVM."""
+        if self.is_for_nameserver:
+            return "nameserver"
+        # After a transaction a thread of Java's spins, and thousands of queues slow it for good.
+        is_apart = self.arguments == "transaction" or "--queues" in self.arguments
+        return self.name if is_apart else "broker"
+
+    @property
+    def pace(self) -> int:
+        """Deliveries a second, or 0 for as many as can be."""
+        flags = dict(pairwise(self.arguments.split()))
+        rate = 0 if self.is_cold else int(flags.get("--rate", 0))
+        return rate * int(flags.get("--groups", 1))
 
 
 def backlog(
@@ -68,7 +81,6 @@ def pending(count: int) -> Row:
 
 SEND = Row("send", "Send 1 KiB on 4 connections of 64 in flight", "send")
 PACED = "--connections 1 --in-flight 256 --rate"
-# Those that leave a broker with 10,000 queues come last, because Java stays slower after them.
 ROWS = [
     SEND,
     Row("small", "16 B", "send --size 16"),

@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 BOOT_LIMIT_SECONDS = 300
-SETTLE_LIMIT_SECONDS = 60
+SETTLE_LIMIT_SECONDS = 30
 LOCAL = {"bindAddress": "127.0.0.1"}
 PROCESS_MADVISE, MADV_PAGEOUT = 440, 21
 
@@ -230,6 +230,9 @@ class Machine:
         conf.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         if not contender.java_version:
             return ["taskset", "-c", cores, self.binary, kind, "-c", str(conf)]
+        # 4.9 does not start without it.
+        (home / "conf").mkdir(exist_ok=True)
+        (home / f"conf/logback_{kind}.xml").write_text("<configuration/>")
         # Java sizes its pools by the cores that it starts on, and is pinned once it is warm.
         return [
             *["taskset", "-c", self.both_cores, "java", *JAVA_FLAGS],

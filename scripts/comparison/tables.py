@@ -47,9 +47,10 @@ def speed_cells(row: Row, java: Figures, ours: Figures) -> list[str]:
     rate, p99 = pair("per_second", 1000), pair("p99_us", 1000)
     if not (java and ours):
         return [rate, p99]
-    slack = 0.97 if row.is_paced else 1
+    # At a fixed pace, a higher rate only shows that a broker had fallen behind.
+    wanted = 0.97 * row.pace if row.pace else java["per_second"]
     return [
-        marked(rate, ours["per_second"] >= slack * java["per_second"]),
+        marked(rate, ours["per_second"] >= wanted),
         marked(p99, ours["p99_us"] <= java["p99_us"]),
     ]
 

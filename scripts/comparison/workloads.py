@@ -161,13 +161,11 @@ class Runner:
         if not contender.java_version:
             yield from ((row.name, self.measure_anew(contender, row)) for row in rows)
             return
-        for is_for_nameserver in (False, True):
-            own = [row for row in rows if row.is_for_nameserver == is_for_nameserver]
-            if not own:
-                continue
+        for process in dict.fromkeys(row.java_process for row in rows):
+            own = [row for row in rows if row.java_process == process]
             with self.server(contender, own[0]) as server:
                 warm_up = self.java_warm_up
-                if not is_for_nameserver:
+                if not own[0].is_for_nameserver:
                     self.machine.await_routes(server)
                 for row in own:
                     yield row.name, self.measure_warm(contender, server, row, warm_up)
