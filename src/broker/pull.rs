@@ -32,7 +32,7 @@ const MAX_HELD_PER_CONNECTION: usize = 100_000;
 const MAX_DISK_READS_PER_CONNECTION: usize = 8;
 const MAX_HOLD: Duration = Duration::from_secs(3600);
 /// A filter that matches nothing in this many entries gives the client a chance to commit.
-const MAX_ENTRIES_EXAMINED: usize = 16_000;
+const MAX_ENTRIES_EXAMINED: usize = 8_000;
 
 pub struct Puller {
     pub store: Arc<Store>,

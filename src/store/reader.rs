@@ -24,7 +24,7 @@ use crate::message::record::{Damage, sys_flag};
 use crate::message::{Ends, LogOffset, PropertyList, QueueOffset, Record, batch_entries, names};
 
 /// One read gives up its worker after looking into this much for a filter or a key.
-const MAX_EXAMINED_BYTES: usize = 2 << 20;
+const MAX_EXAMINED_BYTES: usize = 1 << 20;
 
 /// The first record is always taken, whatever its size.
 #[derive(Debug, Clone, Copy)]

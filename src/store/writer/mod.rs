@@ -7,6 +7,7 @@
 //! means durable. A write that lacks space or descriptors is tried again, while appends are
 //! refused. After any other failure nothing is written again.
 
+mod pace;
 mod roles;
 
 use std::io::{self, IoSlice};
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use tokio::sync::Notify;
 
+use self::pace::Pace;
 use super::batch::{Appended, Batch, Milestone, Place};
 use super::checkpoint::{Checkpoint, Mark};
 use super::error::AppendError;
@@ -34,6 +36,8 @@ use crate::metrics::{Buckets, Histogram};
 const MAX_UNWRITTEN_BYTES: u64 = 64 << 20;
 /// In `ASYNC_FLUSH`, writing waits while this much is not yet synced.
 pub const MAX_UNSYNCED_BYTES: u64 = 512 << 20;
+/// Past this much, writing keeps to the disk's speed.
+const PACED_UNSYNCED_BYTES: u64 = MAX_UNSYNCED_BYTES / 2;
 /// Linux takes no more in one `pwritev`.
 const MAX_WRITE_PARTS: usize = 1024;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
@@ -62,6 +66,7 @@ pub struct Writer {
     written_mark: Mutex<Mark>,
     pub grew: Notify,
     durable: AtomicU64,
+    pace: Pace,
     /// Rises when a master resigns, and when the log is cut.
     term: AtomicU64,
     /// Keeps a sync that began before a cut from vouching for what is written after it.
@@ -99,6 +104,7 @@ impl Writer {
             term: AtomicU64::new(0),
             cutting: RwLock::new(()),
             durable: mark.end.into(),
+            pace: Pace::default(),
             room: Room::default(),
             sync_times: Mutex::default(),
             failure: OnceLock::new(),
@@ -278,13 +284,15 @@ impl Writer {
         if unsynced.is_empty() {
             return Ok(());
         }
-        let began = Instant::now();
+        let (began, bytes) = (Instant::now(), end - unsynced.start);
         self.parts
             .log
             .files
             .sync_content(unsynced)
             .inspect_err(|error| self.fail_unless_short(error))?;
-        self.sync_times.lock().record(&SYNC_TIMES, began.elapsed().as_micros() as u64, 1);
+        let took = began.elapsed();
+        self.sync_times.lock().record(&SYNC_TIMES, took.as_micros() as u64, 1);
+        self.pace.note_sync(bytes, took);
         self.check_health().map_err(io::Error::other)?;
         self.durable.fetch_max(end, Release);
         if self.parts.config.flush == FlushMode::Async {
@@ -328,6 +336,7 @@ impl Writer {
             self.work_for_thread.notify_one();
         }
     }
+
     /// The writer in `ASYNC_FLUSH`. A write to the page cache takes less time than handing it to
     /// another thread, so it runs among the connections, and takes at most one worker from them.
     pub async fn run_task(&self, grew: impl Fn(LogOffset)) {
@@ -338,6 +347,7 @@ impl Writer {
                 std::mem::swap(&mut tail.unwritten, &mut batches);
                 tail.closing
             };
+            let before = self.written();
             while !self.commit(&mut batches) {
                 tokio::time::sleep(SHORTAGE_PAUSE).await;
             }
@@ -345,12 +355,17 @@ impl Writer {
                 return;
             }
             grew(self.written());
-            let _ = self
-                .wait_until(|| {
-                    self.written().saturating_sub(self.durable.load(Acquire)) < MAX_UNSYNCED_BYTES
-                })
-                .await;
+            self.wait_for_disk(self.written().saturating_sub(before)).await;
             self.work_for_task.notified().await;
+        }
+    }
+
+    async fn wait_for_disk(&self, just_written: u64) {
+        let unsynced = || self.written().saturating_sub(self.durable.load(Acquire));
+        if unsynced() >= PACED_UNSYNCED_BYTES {
+            let caught_up = self.wait_until(|| unsynced() < PACED_UNSYNCED_BYTES);
+            let _ = tokio::time::timeout(self.pace.time_for(just_written), caught_up).await;
+            let _ = self.wait_until(|| unsynced() < MAX_UNSYNCED_BYTES).await;
         }
     }
 
