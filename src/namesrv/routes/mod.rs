@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use self::repeats::Offer;
 use crate::config::RoutingRules;
 use crate::message::names;
 use crate::protocol::metadata::{DataVersion, MASTER_ID, QueueMapping, TopicConfig, permission};
@@ -52,6 +53,7 @@ struct BrokerGroup {
     zone: Option<String>,
     acting_master: bool,
     members: BTreeMap<u64, Member>,
+    topic_digests: HashSet<u64>,
 }
 
 #[derive(Debug)]
@@ -155,7 +157,7 @@ impl Routes {
         rules: RoutingRules,
         now: Instant,
     ) -> Result<Registered, RegisterError> {
-        let Registration { filter_server_list, topics: mut table } = registration;
+        let Registration { filter_server_list, topics: table } = registration;
         let known = self.groups.get(broker.name);
         let holder = known.and_then(|group| group.members.get(&broker.id));
         // The old master of a group may still be running, and must not take its place back.
@@ -187,9 +189,9 @@ impl Routes {
         let replaced = known
             .zip(holder)
             .map_or(0, |(group, old)| weight::of_member(old, group.names(broker.name)));
-        let topics = table.topic_config_table.keys().map(|topic| {
-            self.growth(topic, broker.name, table.topic_queue_mapping_info_map.get(topic))
-        });
+        let offers = self.offers(broker.name, &table);
+        let topics = offers.iter().filter(|offer| !offer.is_in_force);
+        let topics = topics.map(|offer| self.growth(offer.name, broker.name, offer.mapping));
         self.grow(
             weight::of_member(&member, names).saturating_sub(replaced) + topics.sum::<usize>(),
         )?;
@@ -220,23 +222,31 @@ impl Routes {
             return Ok(registered);
         }
         let withheld = if stands_in && group.acting_master { permission::WRITE } else { 0 };
+        // A route with a permission withheld is not as its topic says.
+        let holding = offers.iter().filter(|offer| withheld == 0 && (changed || offer.is_in_force));
+        let mut digests = HashSet::with_capacity_and_hasher(offers.len(), Default::default());
+        digests.extend(holding.map(|offer| offer.digest));
+        group.topic_digests = digests;
         if rules.registration_deletes_topics && table.topic_queue_mapping_info_map.is_empty() {
             self.withdraw(broker.name, |topic| !table.topic_config_table.contains_key(topic));
         }
-        for (name, topic) in table.topic_config_table {
-            let mapping = table.topic_queue_mapping_info_map.remove(&name).map(Box::new);
-            let brokers = self.topics.entry(name).or_default();
-            // Leaving an unchanged topic alone is what makes a wiped write permission last.
-            if changed || !brokers.contains_key(broker.name) {
-                let TopicConfig { perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } =
-                    *topic;
-                let perm = perm & !withheld;
-                let queues =
-                    Queues { perm, read_queue_nums, write_queue_nums, topic_sys_flag, mapping };
-                put_queues(brokers, &broker_name, queues);
-            }
+        for offer in offers.iter().filter(|offer| withheld != 0 || !offer.is_in_force) {
+            self.take(offer, &broker_name, changed, withheld);
         }
         Ok(registered)
+    }
+
+    fn take(&mut self, offer: &Offer<'_>, broker_name: &Arc<str>, changed: bool, withheld: u32) {
+        let brokers = self.topics.entry(offer.name.to_owned()).or_default();
+        // Leaving an unchanged topic alone is what makes a wiped write permission last.
+        if changed || !brokers.contains_key(broker_name) {
+            let TopicConfig { perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } =
+                *offer.topic;
+            let (perm, mapping) = (perm & !withheld, offer.mapping.cloned().map(Box::new));
+            let queues =
+                Queues { perm, read_queue_nums, write_queue_nums, topic_sys_flag, mapping };
+            put_queues(brokers, broker_name, queues);
+        }
     }
 
     fn check_counts(
@@ -358,6 +368,9 @@ impl Routes {
 
     /// Returns how many topics the broker name has.
     pub fn change_permissions(&mut self, broker_name: &str, change: impl Fn(u32) -> u32) -> u64 {
+        if let Some(group) = self.groups.get_mut(broker_name) {
+            group.topic_digests.clear();
+        }
         let queues = self.topics.values_mut().filter_map(|brokers| brokers.get_mut(broker_name));
         queues.map(|queues| queues.perm = change(queues.perm)).count() as u64
     }

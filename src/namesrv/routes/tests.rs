@@ -110,3 +110,39 @@ fn a_repeated_registration_renews_the_lease_and_is_read_again_once_it_would_matt
     // It now stands in, so its topics count.
     assert_eq!(routes.register_again(&slave, 7, 1, later), None);
 }
+
+#[test]
+fn the_digests_of_topics_change_no_route() {
+    let (mut random, now) = (fastrand::Rng::with_seed(9), Instant::now());
+    let mut both = [(); 2].map(|()| Routes::new(1 << 20));
+    let mut table = crate::protocol::metadata::TopicTable::default();
+    for step in 0..5000 {
+        let (name, id, action) =
+            (["T", "U", "V"][random.usize(..3)], random.u64(..2), random.u8(..12));
+        let broker = broker(["m:1", "s:1"][id as usize], id);
+        let rules = RoutingRules { registration_deletes_topics: random.bool(), ..rules() };
+        match random.u8(..6) {
+            0 => drop(table.topic_config_table.remove(name)),
+            1 | 2 => {
+                let topic = TopicConfig::new(name, random.u32(1..3));
+                table.topic_config_table.insert(name.to_owned(), Arc::new(topic));
+            }
+            _ => {}
+        }
+        table.data_version.state_version += random.i64(0..2);
+        both[1].forget_digests();
+        let [quick, plain] = both.each_mut().map(|routes| {
+            match action {
+                0 => routes.delete_topic(name, None),
+                1 => drop(routes.change_permissions("b", |perm| perm ^ permission::WRITE)),
+                2 => drop(routes.unregister(&broker)),
+                _ => {
+                    let registration = Registration { topics: table.clone(), ..Default::default() };
+                    let _ = routes.register(&broker, registration, id, rules, now);
+                }
+            }
+            ["T", "U", "V"].map(|name| routes.route(name, None, rules).map(|at| at.queue_datas))
+        });
+        assert_eq!(quick, plain, "step {step}");
+    }
+}
