@@ -55,7 +55,7 @@ class Browser(Chrome):
         def has_clicked() -> bool:
             try:
                 self.find_elements(By.XPATH, path)[-1].click()
-            except (WebDriverException, IndexError):
+            except WebDriverException, IndexError:
                 # A live part has yet to show it, or was replaced under the pointer.
                 return False
             return True

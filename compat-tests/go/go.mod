@@ -1,6 +1,6 @@
 module boostermq/compat-tests/go
 
-go 1.23
+go 1.27
 
 require github.com/apache/rocketmq-client-go/v2 v2.1.3-0.20251226070945-2173d070fd1b
 

@@ -107,12 +107,12 @@
     <dependency>
       <groupId>org.junit.jupiter</groupId>
       <artifactId>junit-jupiter</artifactId>
-      <version>5.13.4</version>
+      <version>6.1.3</version>
     </dependency>
     <dependency>
       <groupId>org.junit.platform</groupId>
       <artifactId>junit-platform-console</artifactId>
-      <version>1.13.4</version>
+      <version>6.1.3</version>
     </dependency>
   </dependencies>
 
@@ -121,7 +121,7 @@
     <plugins>
       <plugin>
         <artifactId>maven-resources-plugin</artifactId>
-        <version>3.3.1</version>
+        <version>3.5.0</version>
         <executions>
           <execution>
             <goals>
@@ -132,14 +132,14 @@
       </plugin>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
-        <version>3.13.0</version>
+        <version>3.16.0</version>
         <executions>
           <execution>
             <goals>
               <goal>testCompile</goal>
             </goals>
             <configuration>
-              <release>17</release>
+              <release>25</release>
               <proc>none</proc>
               <compileSourceRoots>
                 <root>${project.basedir}/${shared.sources}</root>
@@ -157,7 +157,7 @@
       </plugin>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
-        <version>3.6.1</version>
+        <version>3.11.0</version>
         <executions>
           <execution>
             <phase>package</phase>

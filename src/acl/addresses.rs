@@ -53,7 +53,7 @@ impl Addresses {
                 ends.split(',').map(|end| single(&format!("{head}{}", end.trim()))).collect()
             }
             None if matches!(text, "*" | "*.*.*.*" | "*:*:*:*:*:*:*:*") => {
-                Some(vec![0..=u128::MAX])
+                Some(vec![RangeInclusive::new(0, u128::MAX)])
             }
             None if text.contains(['*', '-']) => open_ended(text).map(|range| vec![range]),
             None => text.split(',').filter(|part| !part.trim().is_empty()).map(single).collect(),

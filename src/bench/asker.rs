@@ -1,7 +1,6 @@
 //! Workloads of one request over and over: look-ups by key, routes and registrations.
 
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -29,7 +28,7 @@ async fn keep_asking(
     meter: &Meter,
     (connections, in_flight): (u32, u32),
     push: impl Fn(&mut Requests, u32, i32),
-) -> Result<Vec<Infallible>, BenchError> {
+) -> Result<Vec<!>, BenchError> {
     let ask = async |connection| {
         let mut link = Link::connect(address, Encoding::Json, plan.signer.clone()).await?;
         let mut asked = vec![Instant::now(); in_flight as usize];

@@ -20,7 +20,6 @@ mod popper;
 mod asker;
 
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -156,7 +155,7 @@ async fn under_load<T>(
 ) -> Result<Report, BenchError> {
     let endless_load = async {
         load.await?;
-        std::future::pending::<Result<Infallible, BenchError>>().await
+        std::future::pending::<Result<!, BenchError>>().await
     };
     tokio::select! {
         biased;

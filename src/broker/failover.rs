@@ -3,7 +3,6 @@
 //!
 //! A notice from a controller carries no credentials, so it only makes the broker ask.
 
-use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -183,7 +182,7 @@ impl Failover {
 
     /// Heartbeats get no answer, so this finds a connection that leads nowhere any more. It is in
     /// no hurry, because a controller that has only paused takes the closing for death.
-    async fn probe(&self, controller: &Peer) -> Result<Infallible, CallError> {
+    async fn probe(&self, controller: &Peer) -> Result<!, CallError> {
         let limit = 4 * self.config.heartbeat_timeout;
         loop {
             sleep(self.config.heartbeat_interval).await;

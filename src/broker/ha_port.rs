@@ -4,7 +4,6 @@
 //! access feeds only the addresses of its group's members, and those in `haAllowedPeers`.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -50,8 +49,8 @@ impl HaPort {
         self: &Arc<Self>,
         feeds: &mut JoinSet<(SocketAddr, io::Error)>,
         epochs: Option<Arc<[Epoch]>>,
-    ) -> Infallible {
-        let Some(listener) = &self.listener else { return std::future::pending().await };
+    ) -> ! {
+        let Some(listener) = &self.listener else { std::future::pending().await };
         let mut last_complaint = None;
         loop {
             tokio::select! {
@@ -78,7 +77,7 @@ impl HaPort {
         socket: TcpStream,
         peer: SocketAddr,
         epochs: Option<&[Epoch]>,
-    ) -> io::Result<Infallible> {
+    ) -> io::Result<!> {
         if !self.admits(peer.ip().to_canonical()).await {
             return Err(io::Error::other(
                 "no member of the group has registered with its address; add it to haAllowedPeers",

@@ -3,7 +3,6 @@
 //! Invariant: progress is taken over only once the log here is as long as the master's was when
 //! that progress was read. Otherwise a promoted slave would hold for delivered what it never got.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -62,7 +61,7 @@ impl Mirror {
     }
 
     /// Cancel safe.
-    pub async fn keep_copying(&self, master: &str) -> Infallible {
+    pub async fn keep_copying(&self, master: &str) -> ! {
         let (mut failure, mut versions) = (Failure::of("copying the master's tables"), [None; 2]);
         let mut waiting: Option<(Progress, LogOffset)> = None;
         loop {

@@ -249,11 +249,7 @@ impl Registrar {
         nameserver
     }
 
-    async fn keep_telling(
-        &self,
-        peer: &Peer,
-        nameserver: &str,
-    ) -> Result<std::convert::Infallible, CallError> {
+    async fn keep_telling(&self, peer: &Peer, nameserver: &str) -> Result<!, CallError> {
         let (mut revisions, mut posts) = (self.topics.watch(), self.role.watch());
         let (mut told, mut whole_due, mut beat_due) = (0, Instant::now(), Instant::now());
         loop {
@@ -261,7 +257,7 @@ impl Registrar {
             revisions.mark_unchanged();
             if let Some((id, epoch)) = standing {
                 let whole = self.config.always_whole || Instant::now() >= whole_due;
-                let mut table = self.topics.to_register(Some(told).filter(|_| !whole));
+                let mut table = self.topics.to_register((!whole).then_some(told));
                 told = table.data_version.counter;
                 // With the id of its own epoch, or a nameserver could prefer a deposed master.
                 table.data_version.state_version =

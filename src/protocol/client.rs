@@ -1,7 +1,6 @@
 //! Heartbeats, group membership and queue locks.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -34,9 +33,9 @@ macro_rules! java_enums {
         }
 
         impl FromStr for $name {
-            type Err = Infallible;
+            type Err = !;
 
-            fn from_str(text: &str) -> Result<Self, Infallible> {
+            fn from_str(text: &str) -> Result<Self, !> {
                 let all = [$((Self::$variant, $text)),*];
                 let index = text.parse().ok().or_else(|| all.iter().position(|(_, name)| *name == text));
                 Ok(index.and_then(|index| all.get(index)).map(|(value, _)| *value).unwrap_or_default())
@@ -67,9 +66,9 @@ pub enum MessageModel {
 }
 
 impl FromStr for MessageModel {
-    type Err = Infallible;
+    type Err = !;
 
-    fn from_str(text: &str) -> Result<Self, Infallible> {
+    fn from_str(text: &str) -> Result<Self, !> {
         Ok(if matches!(text, "BROADCASTING" | "0") { Self::Broadcasting } else { Self::Clustering })
     }
 }

@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn run(&mut self) -> Option<(&'a str, bool)> {
         let (bytes, start) = (self.text.as_bytes(), self.at);
-        let end = start + position_of(bytes.get(start..)?, [b'"', b'\\'])?;
+        let end = start + position_of(bytes.get(start..)?, *br#""\"#)?;
         self.at = end + 1;
         Some((self.text.get(start..end)?, bytes[end] == b'"'))
     }

@@ -17,7 +17,7 @@ pub struct Charge {
 impl<const LIMIT_BYTES: usize> Budget<LIMIT_BYTES> {
     pub fn charge(&self, bytes: usize) -> Option<Charge> {
         let add = |spent: usize| Some(spent + bytes).filter(|sum| *sum <= LIMIT_BYTES);
-        self.0.fetch_update(Relaxed, Relaxed, add).ok()?;
+        self.0.try_update(Relaxed, Relaxed, add).ok()?;
         Some(Charge { spent: Arc::clone(&self.0), bytes })
     }
 }

@@ -1,6 +1,5 @@
 //! A master's end of one slave's connection: the log goes out, and reports come in.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -31,7 +30,7 @@ pub async fn feed(
     mut socket: TcpStream,
     address: SocketAddr,
     epochs: Option<&[Epoch]>,
-) -> io::Result<Infallible> {
+) -> io::Result<!> {
     socket.set_nodelay(true)?;
     let (store, (reader, mut writer)) = (&slaves.store, socket.split());
     let dialect = if epochs.is_some() { Dialect::Controlled } else { Dialect::Classic };
@@ -106,7 +105,7 @@ async fn send(
     address: SocketAddr,
     mut offset: LogOffset,
     epochs: Option<&[Epoch]>,
-) -> io::Result<Infallible> {
+) -> io::Result<!> {
     let (store, mut frame) = (&slaves.store, Vec::new());
     let (mut heartbeat_due, mut told) = (Instant::now(), 0);
     loop {

@@ -207,7 +207,7 @@ impl Link<'_> {
         &mut self,
         from: LogOffset,
         mut epochs: Option<(Vec<Epoch>, &EpochFile)>,
-    ) -> Result<std::convert::Infallible, Halt> {
+    ) -> Result<!, Halt> {
         let store = &*self.replica.store;
         let (own_end, mut intake) = (store.written(), Intake::new(store, from));
         let (head_len, mut confirmed) = (self.dialect.transfer_head_len(), None);

@@ -105,7 +105,7 @@ pub fn decode_welcome_head(bytes: &[u8; WELCOME_HEAD_LEN]) -> io::Result<(usize,
 
 pub fn decode_epochs(bytes: &[u8]) -> Vec<Epoch> {
     let decode = |mut entry: &[u8]| Epoch { number: entry.get_u32(), start: entry.get_u64() };
-    bytes.chunks_exact(EPOCH_LEN).map(decode).collect()
+    bytes.as_chunks::<EPOCH_LEN>().0.iter().map(|entry| decode(entry)).collect()
 }
 
 impl Dialect {

@@ -224,7 +224,7 @@ impl Audit {
                 as usize
         ];
         file.read(geometry.entry_at(self.next_entry), &mut bytes)?;
-        let follow = |entry| {
+        let follow = |entry: &[u8; ENTRY_BYTES as usize]| {
             let (key, older) = self.index.decode(entry);
             let head =
                 std::mem::replace(&mut self.slots[geometry.slot_of(key.hash)], self.next_entry);
@@ -232,7 +232,7 @@ impl Audit {
             self.next_entry += 1;
             key
         };
-        Ok(bytes.chunks_exact(ENTRY_BYTES as usize).map(follow).collect())
+        Ok(bytes.as_chunks().0.iter().map(follow).collect())
     }
 
     /// How many links and slots are wrong, once all keys are read.

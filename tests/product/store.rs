@@ -101,7 +101,7 @@ async fn another_file_size_is_refused_by_name() {
 async fn a_torn_write_ends_the_log_and_what_lay_behind_it_never_returns() {
     let home = tempdir().unwrap();
     let running = open(home.path());
-    for body in [b'a', b'b', b'c'] {
+    for body in *b"abc" {
         running.put("T", 0, "k", &[body; 1000]).await;
     }
     running.crash().await;

@@ -1,6 +1,5 @@
 //! Producers, consumers and an operator, all busy at once.
 
-use std::convert::Infallible;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -184,7 +183,7 @@ impl Workload<'_> {
 }
 
 /// Answers the broker's questions about transactions, for as long as it is polled.
-pub async fn answer_checks(client: &Client<'_>, address: &str) -> Result<Infallible> {
+pub async fn answer_checks(client: &Client<'_>, address: &str) -> Result<!> {
     let (mut producer, mut bytes) = (RawClient::connect(address).await, Vec::new());
     let heartbeat =
         format!(r#"{{"clientID":"c","producerDataSet":[{{"groupName":"{PRODUCERS}"}}]}}"#);
