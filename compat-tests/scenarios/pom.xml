@@ -15,6 +15,7 @@
     <shared.sources>src/test/java</shared.sources>
     <versioned.sources>src/client-5/java</versioned.sources>
     <more.sources>src/${client}/java</more.sources>
+    <maven.compiler.release>25</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
@@ -52,6 +53,8 @@
         <client>spring</client>
         <rocketmq.version>5.3.2</rocketmq.version>
         <tools.version>5.3.3</tools.version>
+        <!-- The starter brings Spring Boot 2.7, which cannot scan the classes of Java 25. -->
+        <maven.compiler.release>17</maven.compiler.release>
         <shared.sources>src/test/java/boostermq/support</shared.sources>
         <versioned.sources>src/client-5/java/boostermq/support</versioned.sources>
       </properties>
@@ -139,7 +142,6 @@
               <goal>testCompile</goal>
             </goals>
             <configuration>
-              <release>25</release>
               <proc>none</proc>
               <compileSourceRoots>
                 <root>${project.basedir}/${shared.sources}</root>
