@@ -18,7 +18,9 @@ ROOT = Path(__file__).resolve().parent.parent.parent
 BOOT_LIMIT_SECONDS = 300
 SETTLE_LIMIT_SECONDS = 30
 LOCAL = {"bindAddress": "127.0.0.1"}
-PROCESS_MADVISE, MADV_PAGEOUT = 440, 21
+# Python has no wrapper for the second, and some builds have none for the first.
+PIDFD_OPEN, PROCESS_MADVISE = 434, 440
+MADV_PAGEOUT = 21
 
 # The collector flags of the scripts that RocketMQ ships.
 JAVA_FLAGS = [
@@ -143,7 +145,8 @@ class Server:
     def evict_log(self) -> None:
         """Takes the commit log out of the page cache. Its mapped pages need root."""
         os.sync()
-        libc, process = ctypes.CDLL(None), os.pidfd_open(self.pid)
+        libc = ctypes.CDLL(None)
+        process = libc.syscall(PIDFD_OPEN, self.pid, 0)
         for line in Path(f"/proc/{self.pid}/maps").read_text().splitlines():
             if "/commitlog/" in line:
                 start, end = (int(at, 16) for at in line.split()[0].split("-"))
